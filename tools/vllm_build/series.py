@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Turns the checkout's commits into `patches/`, and the project into a series.
+
+A patch holds edits to upstream's files only. Its `Adds:` trailers are globs of
+our files that belong to the same pull request, and the export joins the two.
+"""
+
+import shutil
+import tempfile
+from fnmatch import fnmatch
+from pathlib import Path
+
+from . import checkout
+from .checkout import CHECKOUT, PATCHES, RELEASE_TAG, git
+from .release import ROOT
+
+_TRAILER = "Adds: "
+_FORMAT = ("format-patch", "--zero-commit", "--no-signature", "--no-numbered")
+
+
+def _replace_patches(folder: Path, repository: Path) -> None:
+    for old in folder.glob("*.patch"):
+        old.unlink()
+    git(*_FORMAT, "--abbrev=12", "-o", folder, RELEASE_TAG, cwd=repository)
+
+
+def save_patches() -> None:
+    """Write `patches/` from the commits on top of the release."""
+    if not checkout.patches_are_applied():
+        raise SystemExit("patches/ is newer than the checkout, and would be lost.")
+    if edited := git("diff", "--name-only", "HEAD"):
+        raise SystemExit(f"Commit these in {CHECKOUT} first:\n{edited}")
+    _replace_patches(PATCHES, CHECKOUT)
+    checkout.mark_saved()
+
+
+def _claimed(globs: list[str]) -> list[Path]:
+    ours = checkout.our_files()
+    for glob in globs:
+        if not any(fnmatch(str(path), glob) for path in ours):
+            raise SystemExit(f"No file of ours matches '{_TRAILER}{glob}'.")
+    return [path for path in ours if any(fnmatch(str(path), g) for g in globs)]
+
+
+def export(folder: Path) -> None:
+    """Write one whole commit for each patch, for `git am` on vLLM's repository."""
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch)
+        git("clone", "-q", "--shared", "-b", RELEASE_TAG, CHECKOUT, tree)
+        for patch in checkout.patch_files():
+            git("am", "-q", "--keep-non-patch", patch, cwd=tree)
+            lines = git("log", "-1", "--format=%B", cwd=tree).splitlines()
+            trailers = [line for line in lines if line.startswith(_TRAILER)]
+            for path in _claimed([line.removeprefix(_TRAILER) for line in trailers]):
+                (tree / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(ROOT / path, tree / path)
+            message = "\n".join(line for line in lines if line not in trailers)
+            git("add", "-f", ".", cwd=tree)
+            git("commit", "-q", "--amend", "-m", message, cwd=tree)
+        _replace_patches(folder, tree)
