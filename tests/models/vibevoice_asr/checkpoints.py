@@ -36,7 +36,7 @@ SMALL_DECODER = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
-    "max_position_embeddings": 32768,
+    "max_position_embeddings": 40960,
 }
 _CORPUS = """system user assistant You are a helpful assistant that transcribes
 audio input into text output in JSON format. This is a seconds audio, with extra

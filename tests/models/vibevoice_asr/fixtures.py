@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Checkpoints and servers that are made once, for whichever tests import them."""
+
+import json
+
+import pytest
+
+from . import checkpoints, published
+from .server import serve
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return checkpoints.small_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def reference_model(tokenizer):
+    return checkpoints.random_model(tokenizer)
+
+
+@pytest.fixture(scope="session")
+def hf_checkpoint(tmp_path_factory, reference_model, tokenizer):
+    folder = tmp_path_factory.mktemp("hf")
+    checkpoints.save_hf(reference_model, tokenizer, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def original_checkpoint(tmp_path_factory, reference_model):
+    """Like the published one, it has no tokenizer."""
+    folder = tmp_path_factory.mktemp("original")
+    checkpoints.save_original(reference_model, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def redirects(tmp_path_factory, original_checkpoint, hf_checkpoint, tokenizer):
+    """The environment in which the Hub's names stand for the small checkpoints."""
+    folder = tmp_path_factory.mktemp("redirects")
+    tokenizer.save_pretrained(folder / "qwen")
+    targets = {
+        "microsoft/VibeVoice-ASR": original_checkpoint,
+        "microsoft/VibeVoice-ASR-HF": hf_checkpoint,
+        "Qwen/Qwen2.5-7B": folder / "qwen",
+    }
+    (folder / "map.json").write_text(json.dumps(targets, default=str))
+    return {"VLLM_MODEL_REDIRECT_PATH": str(folder / "map.json")}
+
+
+@pytest.fixture(scope="session")
+def published_hf(tmp_path_factory):
+    """microsoft/VibeVoice-ASR-HF without its weights."""
+    names = """config.json generation_config.json processor_config.json
+        chat_template.jinja tokenizer.json tokenizer_config.json"""
+    folder = tmp_path_factory.mktemp("published")
+    return published.copy_files("VibeVoice-ASR-HF", names.split(), folder)
+
+
+@pytest.fixture(scope="session")
+def media_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("media")
+
+
+@pytest.fixture(scope="session")
+def server(redirects, media_folder):
+    """The original layout in float32, with prefill chunks shorter than a prompt."""
+    with serve(
+        "microsoft/VibeVoice-ASR",
+        "--enforce-eager",
+        "--dtype=float32",
+        "--max-num-batched-tokens=48",
+        "--max-num-seqs=16",
+        "--enable-prompt-tokens-details",
+        f"--allowed-local-media-path={media_folder}",
+        "--allowed-media-domains=127.0.0.1",
+        env={**redirects, "VLLM_ENABLE_RESPONSES_API_STORE": "1"},
+    ) as server:
+        yield server

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The settings with which VibeVoice-ASR needs no flags."""
+
+from typing import TYPE_CHECKING
+
+from vllm.logger import init_logger
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.transformers_utils.repo_utils import file_or_path_exists, resolve_revision
+from vllm.transformers_utils.utils import maybe_model_redirect
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig
+
+logger = init_logger(__name__)
+
+_OUR_CLASS = "VibeVoiceAsrForConditionalGeneration"
+_TOKENIZER = "Qwen/Qwen2.5-7B"
+_END_TOKENS = ("<|im_end|>", "<|endoftext|>")
+
+
+def _find_tokenizer(config: "ModelConfig") -> None:
+    """The original repository has none, and Microsoft's code takes Qwen's."""
+    if config.tokenizer != config.model or any(
+        file_or_path_exists(config.model, name, config.revision)
+        for name in ("tokenizer.json", "vocab.json")
+    ):
+        return
+    config.tokenizer = maybe_model_redirect(_TOKENIZER)
+    config.tokenizer_revision = resolve_revision(
+        config.tokenizer, None, config.hf_token
+    )
+    logger.info("The checkpoint has no tokenizer. Using %s.", config.tokenizer)
+
+
+def _default_generation(config: "ModelConfig") -> None:
+    defaults: dict[str, object] = {}
+    if not config.skip_tokenizer_init:
+        # Neither layout lists both, and their ids are the tokenizer's to say.
+        tokenizer = cached_tokenizer_from_config(config)
+        defaults["eos_token_id"] = tokenizer.convert_tokens_to_ids(list(_END_TOKENS))
+    if config.generation_config == "auto":
+        # vLLM ignores `do_sample`, and -HF's 32,768 tokens would cut a dense hour.
+        defaults |= {"temperature": 0.0, "max_new_tokens": config.max_model_len}
+    config.override_generation_config = defaults | config.override_generation_config
+
+
+def apply_vibevoice_asr_defaults(config: "ModelConfig") -> None:
+    if (served_by := config._model_info.architecture) != _OUR_CLASS:
+        logger.warning(
+            "A plugin has replaced vLLM's own VibeVoice-ASR with %s. Microsoft's "
+            "plugin is no longer needed: run `pip uninstall vibevoice`, or leave it "
+            "out of VLLM_PLUGINS.",
+            served_by,
+        )
+        return
+    _find_tokenizer(config)
+    _default_generation(config)
+    if config.original_max_model_len is None:
+        # Start with the context that fits the device, instead of not starting.
+        config.original_max_model_len = -1

@@ -1,0 +1,114 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""VibeVoice-ASR's audio front end, and how long a recording may be."""
+
+import math
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from vllm.exceptions import VLLMValidationError
+from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig
+
+# Context kept for the prompt's text, which is 61 tokens with no hotwords.
+_TEXT_TOKENS = 128
+_BLOCK_SAMPLES = 2**20
+
+
+@lru_cache
+def _checkpoint_settings(model: str, revision: str | None) -> dict[str, Any]:
+    processor = get_hf_file_to_dict("processor_config.json", model, revision) or {}
+    extractor = get_hf_file_to_dict("preprocessor_config.json", model, revision) or {}
+    return {**extractor, **processor, **processor.get("feature_extractor", {})}
+
+
+@dataclass(frozen=True)
+class VibeVoiceAsrAudioProcessor:
+    """The settings have the names of Transformers' feature extractor."""
+
+    hop_length: int
+    chunk_length: float = 3660
+    """The longest recording, in seconds."""
+    sampling_rate: int = 24000
+    normalize_audio: bool = True
+    target_dB_FS: float = -25
+    eps: float = 1e-6
+
+    def __post_init__(self) -> None:
+        seconds = self.chunk_length
+        if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+            raise ValueError(
+                f"chunk_length must be a positive number of seconds, not {seconds!r}."
+            )
+
+    @classmethod
+    def from_model_config(cls, config: "ModelConfig") -> "VibeVoiceAsrAudioProcessor":
+        """Reads the checkpoint, then `--mm-processor-kwargs`, but never a request."""
+        overrides = config.get_multimodal_config().mm_processor_kwargs or {}
+        settings: dict[str, Any] = {
+            **_checkpoint_settings(config.model, config.revision),
+            **overrides,
+            "hop_length": config.hf_config.acoustic_tokenizer_encoder_config.hop_length,
+        }
+        names = {field.name for field in fields(cls)}
+        return cls(**{name: settings[name] for name in names & settings.keys()})
+
+    def num_frames(self, num_samples: int) -> int:
+        return -(-num_samples // self.hop_length)
+
+    def __call__(self, audio: np.ndarray) -> torch.Tensor:
+        """Scale a whole mono recording to the trained loudness."""
+        if not len(audio):
+            raise VLLMValidationError("The audio has no samples.", parameter="audio")
+        peak = max(float(audio.max()), -float(audio.min()))
+        if not math.isfinite(peak):
+            raise VLLMValidationError(
+                "The audio has samples that are not finite (NaN or infinity).",
+                parameter="audio",
+            )
+
+        gain = 1.0
+        if self.normalize_audio:
+            # In float64, where an hour's sum keeps its digits; a block at a time.
+            blocks = np.array_split(audio, 1 + len(audio) // _BLOCK_SAMPLES)
+            energy = sum(np.square(block, dtype=np.float64).sum() for block in blocks)
+            rms = math.sqrt(energy / len(audio))
+            gain = 10 ** (self.target_dB_FS / 20) / (rms + self.eps)
+            if gain * peak > 1:
+                gain /= gain * peak + self.eps
+        return torch.from_numpy(np.multiply(audio, gain, dtype=np.float32))
+
+
+@dataclass(frozen=True)
+class LongestRecording:
+    """The longest recording that is accepted, and so the one that is profiled."""
+
+    samples: int
+    seconds: float
+    setting: str
+    """What to raise for a longer one."""
+
+    @classmethod
+    def of(
+        cls, config: "ModelConfig", seq_len: int | None = None
+    ) -> "LongestRecording":
+        """Ask anew each time: `max_model_len` shrinks to fit after profiling."""
+        processor = VibeVoiceAsrAudioProcessor.from_model_config(config)
+        frames = max(1, (seq_len or config.max_model_len) - _TEXT_TOKENS)
+        limits = {
+            "chunk_length in --mm-processor-kwargs": math.ceil(
+                processor.chunk_length * processor.sampling_rate
+            ),
+            "--max-model-len": frames * processor.hop_length,
+        }
+        options = config.get_multimodal_config().limit_per_prompt.get("audio")
+        if length := getattr(options, "length", None):
+            limits["the audio length in --limit-mm-per-prompt"] = length
+        setting, samples = min(limits.items(), key=lambda limit: limit[1])
+        return cls(samples, samples / processor.sampling_rate, setting)
