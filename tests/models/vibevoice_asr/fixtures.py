@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Checkpoints and servers that are made once, for whichever tests import them."""
 
-import json
+import shutil
 
 import pytest
 
@@ -36,17 +36,21 @@ def original_checkpoint(tmp_path_factory, reference_model):
 
 
 @pytest.fixture(scope="session")
-def redirects(tmp_path_factory, original_checkpoint, hf_checkpoint, tokenizer):
-    """The environment in which the Hub's names stand for the small checkpoints."""
-    folder = tmp_path_factory.mktemp("redirects")
-    tokenizer.save_pretrained(folder / "qwen")
-    targets = {
-        "microsoft/VibeVoice-ASR": original_checkpoint,
-        "microsoft/VibeVoice-ASR-HF": hf_checkpoint,
-        "Qwen/Qwen2.5-7B": folder / "qwen",
-    }
-    (folder / "map.json").write_text(json.dumps(targets, default=str))
-    return {"VLLM_MODEL_REDIRECT_PATH": str(folder / "map.json")}
+def hub(tmp_path_factory, original_checkpoint, hf_checkpoint, tokenizer):
+    """An environment whose Hub cache has the small checkpoints by the real names."""
+    cache = tmp_path_factory.mktemp("hub")
+    tokenizer.save_pretrained(qwen := tmp_path_factory.mktemp("qwen"))
+    commit = "0" * 40
+    for name, files in {
+        "microsoft--VibeVoice-ASR": original_checkpoint,
+        "microsoft--VibeVoice-ASR-HF": hf_checkpoint,
+        "Qwen--Qwen2.5-7B": qwen,
+    }.items():
+        repository = cache / f"models--{name}"
+        shutil.copytree(files, repository / "snapshots" / commit)
+        (repository / "refs").mkdir()
+        (repository / "refs" / "main").write_text(commit)
+    return {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
 
 
 @pytest.fixture(scope="session")
@@ -64,7 +68,7 @@ def media_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(redirects, media_folder):
+def server(hub, media_folder):
     """The original layout in float32, with prefill chunks shorter than a prompt."""
     with serve(
         "microsoft/VibeVoice-ASR",
@@ -75,6 +79,6 @@ def server(redirects, media_folder):
         "--enable-prompt-tokens-details",
         f"--allowed-local-media-path={media_folder}",
         "--allowed-media-domains=127.0.0.1",
-        env={**redirects, "VLLM_ENABLE_RESPONSES_API_STORE": "1"},
+        env={**hub, "VLLM_ENABLE_RESPONSES_API_STORE": "1"},
     ) as server:
         yield server
