@@ -43,7 +43,7 @@ def _metadata(official: bytes, version: str, cpu: bool) -> bytes:
     """Upstream's, with the audio extra required, and no CUDA libraries on a CPU."""
     message = email.message_from_string(official.decode())
     message.replace_header("Version", version)
-    requirements = message.get_all("Requires-Dist", [])
+    requirements = message.get_all("Requires-Dist", []) + release.EXTRA_REQUIREMENTS
     unused = _names("cuda.txt") - _names("cpu.txt") if cpu else set()
     del message["Requires-Dist"]
     for line in requirements:

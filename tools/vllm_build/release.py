@@ -16,6 +16,7 @@ CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "vllm-vibe
 
 _PIN = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["vllm-pin"]
 VERSION: str = _PIN["version"]
+EXTRA_REQUIREMENTS: list[str] = _PIN["extra-requirements"]
 
 
 def _index() -> PyPISimple:

@@ -46,6 +46,7 @@ from .vibevoice_asr_processing import (
     VibeVoiceAsrMultiModalProcessor,
     VibeVoiceAsrProcessingInfo,
 )
+from .vibevoice_asr_transcription import VibeVoiceAsrTranscription
 from .vibevoice_asr_weights import WEIGHTS_MAPPER, check_weights
 
 # In wider blocks the matrix products take all the time, and fusing gains nothing.
@@ -95,7 +96,7 @@ def _encoder_dtype(config: ModelConfig) -> torch.dtype:
     dummy_inputs=VibeVoiceAsrDummyInputsBuilder,
 )
 class VibeVoiceAsrForConditionalGeneration(
-    nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA
+    nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, VibeVoiceAsrTranscription
 ):
     hf_to_vllm_mapper = WEIGHTS_MAPPER
     # vLLM runs Qwen2 decoders on its Qwen3 class.

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Bounds the decoded audio in memory. Other uploads wait, still on disk."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+
+class AudioAdmission:
+    def __init__(self, max_seconds: float) -> None:
+        """Admit `max_seconds` of audio at once, or any amount if that is 0."""
+        self._max_seconds = max_seconds
+        self._held: list[float] = []
+        self._released = asyncio.Event()
+
+    def _fits(self, seconds: float) -> bool:
+        unbounded = not (self._max_seconds and self._held)
+        return unbounded or sum(self._held) + seconds <= self._max_seconds
+
+    @asynccontextmanager
+    async def hold(self, seconds: float) -> AsyncIterator[None]:
+        while not self._fits(seconds):
+            self._released.clear()
+            await self._released.wait()
+        self._held.append(seconds)
+        try:
+            yield
+        finally:
+            self._held.remove(seconds)
+            self._released.set()

@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The interface of speech models that write their transcript as timed segments."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig
+    from vllm.multimodal.media.audio_limits import AudioLimits
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """The next word of the open segment, with the white space before it."""
+
+    text: str
+    offset: int
+    """How many characters of the model's output it took to get here."""
+    segment_seconds: float
+    """How long the model says that the segment lasts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A closed segment. Its text is that of the words since the last one."""
+
+    start: float
+    end: float
+    speaker: str | None
+    text: str
+    offset: int = 0
+    """How many characters of the model's output it took to get here."""
+
+
+class SegmentParser(Protocol):
+    """Reads a model's output. The events don't depend on how it is cut up.
+
+    Segments have text, start in order, and lie within the recording.
+    """
+
+    complete: bool
+    """Whether the output has reached its proper end."""
+
+    def feed(self, text: str) -> list[Word | Segment]: ...
+
+    def finish(self) -> list[Word | Segment]:
+        """Close whatever is open: there is no more output."""
+        ...
+
+
+@runtime_checkable
+class SupportsSegmentTranscription(Protocol):
+    """Gives a model every transcription format, streams, and recovery from loops.
+
+    The model also implements `SupportsTranscription`, and returns a
+    `TokensPrompt` from its `get_generation_prompt`.
+    """
+
+    @classmethod
+    def get_segment_parser(cls, duration_s: float) -> SegmentParser: ...
+
+    @classmethod
+    def get_audio_limits(cls, model_config: "ModelConfig") -> "AudioLimits": ...

@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What the speech-to-text routes ask of VibeVoice-ASR."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from vllm.config import ModelConfig, SpeechToTextConfig
+from vllm.config.speech_to_text import SpeechToTextParams
+from vllm.exceptions import VLLMValidationError
+from vllm.inputs import TokensPrompt
+from vllm.multimodal.media.audio_limits import AudioLimits
+from vllm.renderers.hf import safe_apply_chat_template
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.transformers_utils.processors.vibevoice_asr import (
+    LongestRecording,
+    VibeVoiceAsrAudioProcessor,
+)
+
+from .interfaces import SupportsTranscription
+from .vibevoice_asr_parser import VibeVoiceAsrSegmentParser
+
+MAX_CONTEXT_CHARACTERS = 16_000
+# Twice an hour of 48 kHz, 24-bit stereo WAV.
+_DEFAULT_FILE_MB = 2048
+
+
+class VibeVoiceAsrTranscription(SupportsTranscription):
+    """Also implements `SupportsSegmentTranscription`."""
+
+    # The model has no language switch: it detects the language.
+    supported_languages: ClassVar[Mapping[str, str]] = {}
+
+    @classmethod
+    def validate_language(cls, language: str | None) -> str | None:
+        return language
+
+    @classmethod
+    def get_speech_to_text_config(
+        cls, model_config: ModelConfig, task_type: str
+    ) -> SpeechToTextConfig:
+        processor = VibeVoiceAsrAudioProcessor.from_model_config(model_config)
+        # Cutting a recording up would number the speakers anew in each piece.
+        return SpeechToTextConfig(
+            sample_rate=processor.sampling_rate, max_audio_clip_s=None
+        )
+
+    @classmethod
+    def get_audio_limits(cls, model_config: ModelConfig) -> AudioLimits:
+        processor = VibeVoiceAsrAudioProcessor.from_model_config(model_config)
+        longest = LongestRecording.of(model_config)
+        return AudioLimits(
+            processor.sampling_rate, longest.seconds, longest.setting, _DEFAULT_FILE_MB
+        )
+
+    @classmethod
+    def get_segment_parser(cls, duration_s: float) -> VibeVoiceAsrSegmentParser:
+        return VibeVoiceAsrSegmentParser(duration_s)
+
+    @classmethod
+    def get_generation_prompt(cls, stt_params: SpeechToTextParams) -> TokensPrompt:
+        """The prompt that chat gives for the same audio and context."""
+        texts = (stt_params.request_prompt, stt_params.hotwords)
+        context = "\n".join(text.strip() for text in texts if text and text.strip())
+        if len(context) > MAX_CONTEXT_CHARACTERS:
+            raise VLLMValidationError(
+                f"The prompt, hotwords and keywords have {len(context)} characters "
+                f"together, and the limit is {MAX_CONTEXT_CHARACTERS}.",
+                parameter="prompt",
+            )
+        tokenizer = cached_tokenizer_from_config(stt_params.model_config)
+        for token in tokenizer.get_added_vocab():
+            if token in context:
+                raise VLLMValidationError(
+                    f"The prompt and hotwords must not hold the control token {token}.",
+                    parameter="prompt",
+                )
+
+        parts = [{"type": "audio"}, {"type": "text", "text": context}]
+        ids = safe_apply_chat_template(
+            stt_params.model_config,
+            tokenizer,
+            [{"role": "user", "content": parts}],
+            add_generation_prompt=True,
+            text_is_context=True,
+        )
+        audio = (stt_params.audio, stt_params.stt_config.sample_rate)
+        return TokensPrompt(prompt_token_ids=ids, multi_modal_data={"audio": audio})
