@@ -22,7 +22,7 @@ _OVERLAY = ("benchmarks", "docker", "docs", "examples", "tests", "vllm")
 # The commit that `patches/` was last applied as, or written from.
 _SAVED_TAG = "saved"
 # Files of the source release that are not in vLLM's repository.
-_GENERATED = ("PKG-INFO", "setup.cfg", "vllm.egg-info", "vllm/_version.py")
+_GENERATED = ("PKG-INFO", "setup.cfg", "vllm/_version.py")
 
 
 def git(*args: str | Path, cwd: Path = CHECKOUT) -> str:
@@ -55,6 +55,8 @@ def unpack_release(target: Path) -> None:
         with tarfile.open(release.source_archive()) as archive:
             archive.extractall(scratch, filter="data")
         (tree,) = Path(scratch).iterdir()
+        # It would hide the installed version, by which vLLM picks its platform.
+        shutil.rmtree(tree / "vllm.egg-info")
         git("init", "-q", "-b", "main", cwd=tree)
         git("add", "-f", ".", *(f":!{name}" for name in _GENERATED), cwd=tree)
         git("commit", "-q", "-m", f"vLLM {release.VERSION}", cwd=tree)
