@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-BUILD := PYTHONPATH=tools $(BIN)/python -m vllm_build
 UV := $(BIN)/uv
+RUN := PYTHONPATH=$(CURDIR):$(CURDIR)/tools $(BIN)/python -m
 
-.PHONY: install wheel patches export
+# Tests run in the assembled checkout, under upstream's conftest and settings.
+TESTS ?= $(shell find tests -name 'test_*.py' | LC_ALL=C sort)
+
+.PHONY: install demo test lint miniature wheel patches export try-release
 
 install: .venv/.installed
-	@$(BUILD) assemble
+	@$(RUN) vllm_build assemble
 
 $(UV):
 	$(PYTHON) -m venv .venv
@@ -20,11 +23,27 @@ $(UV):
 
 build/vllm/LICENSE:
 
+# Make exports these as they were typed, so a path may hold any character.
+demo: install
+	@$(RUN) demo $${AUDIO:+--audio "$$AUDIO"} $${MODEL:+--model "$$MODEL"}
+
+test: install
+	cd build/vllm && $(RUN) pytest -q -ra --timeout 900 $(TESTS) $(PYTEST_ARGS)
+
+lint: install
+	PATH="$(BIN):$$PATH" pre-commit run --all-files --show-diff-on-failure
+
+miniature: install
+	$(RUN) demo.training
+
 wheel: | $(UV)
 	$(UV) build --python $(BIN)/python --wheel --out-dir dist
 
 patches: .venv/.installed
-	$(BUILD) patches
+	$(RUN) vllm_build patches
 
 export: install
-	$(BUILD) export dist/series
+	$(RUN) vllm_build export dist/series
+
+try-release: install
+	$(RUN) vllm_build try-release $(or $(VERSION),$(error Give VERSION=x.y.z))

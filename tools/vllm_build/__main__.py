@@ -5,7 +5,7 @@
 import argparse
 from pathlib import Path
 
-from . import checkout, series
+from . import checkout, series, trial
 
 
 def main() -> None:
@@ -15,14 +15,21 @@ def main() -> None:
     commands.add_parser("patches", help=series.save_patches.__doc__)
     export = commands.add_parser("export", help=series.export.__doc__)
     export.add_argument("folder", type=Path)
+    other = commands.add_parser("try-release", help=trial.try_release.__doc__)
+    other.add_argument("version")
+    commands.add_parser("port", help=trial.port.__doc__)
     args = parser.parse_args()
 
     if args.command == "assemble":
         checkout.assemble()
     elif args.command == "patches":
         series.save_patches()
-    else:
+    elif args.command == "export":
         series.export(args.folder.resolve())
+    elif args.command == "try-release":
+        raise SystemExit(trial.try_release(args.version))
+    else:
+        raise SystemExit(trial.port())
 
 
 if __name__ == "__main__":

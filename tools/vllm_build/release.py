@@ -16,6 +16,7 @@ CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "vllm-vibe
 
 _PIN = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["vllm-pin"]
 VERSION: str = _PIN["version"]
+SHA256: dict[str, str] = _PIN["sha256"]
 EXTRA_REQUIREMENTS: list[str] = _PIN["extra-requirements"]
 
 
@@ -41,7 +42,7 @@ def published(version: str) -> dict[str, DistributionPackage]:
 
 
 def _fetch(kind: str) -> Path:
-    expected = _PIN["sha256"][kind]
+    expected = SHA256[kind]
     folder = CACHE / "downloads" / expected
     if not folder.exists():
         package = published(VERSION)[kind]

@@ -47,3 +47,18 @@ def logprobs(model, prompt_ids, answer_ids, audios):
     ids = torch.tensor([prompt_ids + answer_ids[:-1]])
     logits = model(input_ids=ids, **audio_inputs(model, audios)).logits
     return logits[0, len(prompt_ids) - 1 :].float().log_softmax(-1)
+
+
+def transcribe(model, tokenizer, audio, max_tokens=256):
+    """The greedy answer to the trained prompt."""
+    inputs = audio_inputs(model, [audio])
+    inputs["input_ids"] = torch.tensor([tokenizer.encode(trained_prompt(len(audio)))])
+    output = model.generate(
+        **{k: v.to(model.device) if torch.is_tensor(v) else v for k, v in inputs.items()},
+        do_sample=False,
+        max_new_tokens=max_tokens,
+        eos_token_id=tokenizer.convert_tokens_to_ids(["<|im_end|>", "<|endoftext|>"]),
+        pad_token_id=tokenizer.eos_token_id,
+    )
+    answer = output[0, inputs["input_ids"].shape[1] :]
+    return tokenizer.decode(answer, skip_special_tokens=True)

@@ -23,8 +23,8 @@ CLIPS = {
 
 
 def chat(server, messages, max_tokens=6, extra=None, **options):
+    options.setdefault("model", server.client.models.list().data[0].id)
     return server.client.chat.completions.create(
-        model=server.client.models.list().data[0].id,
         messages=messages,
         max_tokens=max_tokens,
         logprobs=True,

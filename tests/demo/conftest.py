@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+from pathlib import Path
+
+import pytest
+
+from demo import accuracy
+
+from ..models.vibevoice_asr.conftest import should_do_global_cleanup_after_test  # noqa: F401
+from ..models.vibevoice_asr.server import serve
+
+
+@pytest.fixture(scope="session")
+def miniature():
+    return Path(accuracy.__file__).with_name("miniature")
+
+
+@pytest.fixture(scope="session")
+def clips():
+    return accuracy.load_clips()
+
+
+@pytest.fixture(scope="package")
+def server(miniature):
+    flags = ["--enforce-eager", "--dtype=float32", "--served-model-name=miniature"]
+    with serve(miniature, *flags) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def answers(server, clips):
+    """Through chat, one request at a time."""
+    client = server.client
+    return {k: accuracy.transcribe(client, "miniature", c) for k, c in clips.items()}

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+import asyncio
+
+import pytest
+
+from vllm.entrypoints.speech_to_text.segments.admission import AudioAdmission
+
+pytestmark = [pytest.mark.skip_global_cleanup, pytest.mark.asyncio]
+
+
+@pytest.mark.parametrize(("limit", "most"), [(100, 80), (10, 40), (0, 400)])
+async def test_held_audio_is_bounded_and_everyone_gets_a_turn(limit, most):
+    admission, held, peaks = AudioAdmission(limit), [], []
+
+    async def request():
+        async with admission.hold(40):
+            held.append(40)
+            peaks.append(sum(held))
+            await asyncio.sleep(0)
+            held.pop()
+
+    await asyncio.gather(*(request() for _ in range(10)))
+    assert (len(peaks), max(peaks)) == (10, most)
+
+
+async def test_cancelled_requests_free_their_share():
+    admission = AudioAdmission(100)
+
+    async def request(seconds):
+        async with admission.hold(100):
+            return await asyncio.sleep(seconds, "done")
+
+    running, waiting, last = (asyncio.create_task(request(s)) for s in (99, 99, 0))
+    await asyncio.sleep(0)
+    waiting.cancel()
+    running.cancel()
+    assert await asyncio.wait_for(last, 10) == "done"

@@ -1,0 +1,127 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The audio tower against Transformers', on a GPU where there is one."""
+
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
+from transformers import AutoModel, VibeVoiceAcousticTokenizerEncoderConfig
+
+from benchmarks.vibevoice_asr.standalone import encoder_module
+
+from .checkpoints import randomize
+
+AudioBatch, Tiling = encoder_module.AudioBatch, encoder_module.Tiling
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SMALL = VibeVoiceAcousticTokenizerEncoderConfig(num_filters=4, depths=[1, 0, 2, 1, 1, 1, 2])
+CONFIGS = {
+    "small": SMALL,
+    "other shape": VibeVoiceAcousticTokenizerEncoderConfig(
+        num_filters=3, depths=[0, 2, 1], downsampling_ratios=[50, 8], kernel_size=3
+    ),
+}
+TILINGS = [None, Tiling(1, 1), Tiling(40_000, 7), Tiling(10**9, 1)]
+
+
+@pytest.fixture(autouse=True)
+def exact_inference():
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def pair(config):
+    theirs = AutoModel.from_config(config)
+    randomize(theirs)
+    ours = encoder_module.VibeVoiceAsrEncoder(config)
+    ours.load_state_dict(theirs.state_dict())
+    return ours.to(DEVICE), theirs.to(DEVICE)
+
+
+def waveforms(*lengths):
+    generator = torch.Generator().manual_seed(0)
+    return [0.05 * torch.randn(n, generator=generator).to(DEVICE) for n in lengths]
+
+
+def expected(theirs, waveform):
+    padded = F.pad(waveform, (0, -len(waveform) % theirs.config.hop_length))
+    return theirs(padded[None, None].to(theirs.dtype)).latents[0].float()
+
+
+def tower():
+    module = encoder_module.VibeVoiceAsrAudioTower(SMALL, SMALL, 16)
+    randomize(module)
+    return module.to(DEVICE)
+
+
+@pytest.mark.parametrize("tiling", TILINGS)
+@pytest.mark.parametrize("config", CONFIGS)
+def test_result_depends_on_neither_tiling_nor_batch(config, tiling):
+    ours, theirs = pair(CONFIGS[config])
+    batch = waveforms(1, 70 * 3200 + 5, 6400, 100, 100, 9 * 3200)
+    for latents, waveform in zip(ours(batch, tiling), batch, strict=True):
+        torch.testing.assert_close(latents, expected(theirs, waveform), atol=1e-4, rtol=0)
+
+
+def test_full_size_encoder_agrees():
+    ours, theirs = pair(VibeVoiceAcousticTokenizerEncoderConfig())
+    batch = waveforms(20_000, 5000)
+    for latents, waveform in zip(ours(batch), batch, strict=True):
+        torch.testing.assert_close(latents, expected(theirs, waveform), atol=1e-4, rtol=0)
+    assert ours.left_context == 58
+
+
+def test_bf16_errs_no_more_than_transformers():
+    ours, theirs = pair(SMALL)
+    (waveform,) = waveforms(100_000)
+    exact = expected(theirs, waveform)
+    their_error = (expected(theirs.bfloat16(), waveform) - exact).norm()
+    assert (ours.bfloat16()([waveform])[0].float() - exact).norm() < 1.05 * their_error
+
+
+@pytest.mark.parametrize("span", [range(0, 3), range(60, 85), range(79, 95), range(0)])
+def test_any_span_equals_that_part_of_the_whole(span):
+    module, batch = tower(), AudioBatch(waveforms(80 * 3200, 100, 14 * 3200), 3200)
+    whole = module(batch)[span.start : span.stop]
+    torch.testing.assert_close(module(batch, span), whole, atol=1e-4, rtol=0)
+
+
+def test_batch_does_no_work_on_padding():
+    ours, _ = pair(SMALL)
+
+    def matrix_flops(batch):
+        with FlopCounterMode(display=False) as counter:
+            ours(batch)
+        counts = counter.get_flop_counts()["Global"]
+        return sum(v for op, v in counts.items() if "convolution" not in str(op))
+
+    assert matrix_flops(waveforms(3200, 64000, 6400)) == matrix_flops(waveforms(73600)) > 0
+
+
+class PeakMemory(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.live, self.peak = weakref.WeakKeyDictionary(), 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and not function.is_view:
+            storage = result.untyped_storage()
+            self.live[storage] = storage.nbytes()
+            self.peak = max(self.peak, sum(self.live.values()))
+        return result
+
+
+def test_extra_memory_does_not_grow_with_the_recording():
+    module = tower()
+
+    def extra(frames):
+        batch = AudioBatch(waveforms(frames * 3200), 3200)
+        with PeakMemory() as memory:
+            output = module(batch, tiling=Tiling(1, 8))
+        return memory.peak - output.nbytes
+
+    assert 0 < extra(96) < 1.02 * extra(16)

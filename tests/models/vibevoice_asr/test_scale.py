@@ -1,0 +1,158 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Parallel serving, LoRA and quantised decoders."""
+
+import copy
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.model_loader.utils import configure_quant_config
+from vllm.model_executor.layers.quantization import get_quantization_config
+from vllm.model_executor.models.vibevoice_asr import (
+    VibeVoiceAsrForConditionalGeneration,
+)
+from vllm.platforms import current_platform
+
+from . import reference
+from .audio import HOP, RATE, encode, sound, user
+from .server import serve
+from .test_chat import chat, largest_error
+
+FLAGS = ["--enforce-eager", "--dtype=float32", "--max-model-len=1024"]
+# The first has fewer frames than there are ranks, and the last more than 2 x 58.
+AUDIOS = [sound(n, seed=n) for n in (900, 5 * HOP + 1, RATE, 131 * HOP)]
+RANK, ALPHA = 16, 32
+
+needs_two_devices = pytest.mark.skipif(
+    not current_platform.is_cpu() and current_platform.device_count() < 2,
+    reason="needs two devices",
+)
+
+
+def assert_equals_single_process(parallel, single):
+    requests = [[user(audio)] for audio in AUDIOS] + [[user(*reversed(AUDIOS[:3]))]]
+    with ThreadPoolExecutor(len(requests)) as pool:
+        answers = list(pool.map(lambda messages: chat(parallel, messages), requests))
+    for answer, messages in zip(answers, requests):
+        actual, expected = answer.choices[0], chat(single, messages).choices[0]
+        assert actual.token_ids == expected.token_ids
+        assert [step.logprob for step in actual.logprobs.content] == pytest.approx(
+            [step.logprob for step in expected.logprobs.content], abs=1e-4
+        )
+
+
+@needs_two_devices
+@pytest.mark.parametrize("kind", ["pipeline", "data"])
+def test_parallel_server(hf_checkpoint, server, kind):
+    with serve(hf_checkpoint, *FLAGS, f"--{kind}-parallel-size=2") as parallel:
+        assert_equals_single_process(parallel, server)
+
+
+@pytest.fixture(scope="module")
+def adapter(tmp_path_factory, reference_model):
+    """A folder as Microsoft's fine-tuning script saves it, and the merged model."""
+    folder, merged = tmp_path_factory.mktemp("lora"), copy.deepcopy(reference_model)
+    generator, tensors = torch.Generator().manual_seed(0), {}
+    for name, layer in merged.named_modules():
+        if "language_model" in name and name.endswith("_proj"):
+            a = 0.05 * torch.randn(RANK, layer.in_features, generator=generator)
+            b = 0.1 * torch.randn(layer.out_features, RANK, generator=generator)
+            layer.weight.data += ALPHA / RANK * b @ a
+            tensors[f"base_model.model.{name}.lora_A.weight"] = a
+            tensors[f"base_model.model.{name}.lora_B.weight"] = b
+    assert min(tensors).startswith("base_model.model.model.language_model.layers.0.")
+    save_file(tensors, folder / "adapter_model.safetensors")
+    targets = sorted({name.split(".")[-3] for name in tensors})
+    config = {"peft_type": "LORA", "r": RANK, "lora_alpha": ALPHA}
+    config["target_modules"] = targets
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder, merged
+
+
+@needs_two_devices
+class TestTensorParallelWithLoRA:
+    @pytest.fixture(scope="class")
+    def parallel(self, hub, adapter):
+        with serve(
+            "microsoft/VibeVoice-ASR",
+            *FLAGS,
+            "--tensor-parallel-size=2",
+            "--mm-encoder-tp-mode=data",
+            "--enable-lora",
+            f"--lora-modules=at-start={adapter[0]}",
+            env={**hub, "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"},
+        ) as parallel:
+            body = {"lora_name": "at-run-time", "lora_path": str(adapter[0])}
+            url = f"{parallel.url}/v1/load_lora_adapter"
+            httpx.post(url, json=body, timeout=60).raise_for_status()
+            yield parallel
+
+    def test_ranks_share_even_one_recording(self, parallel, server):
+        assert_equals_single_process(parallel, server)
+
+    @pytest.mark.parametrize("name", ["at-start", "at-run-time"])
+    def test_adapter_equals_merged_weights(
+        self, parallel, adapter, reference_model, tokenizer, name
+    ):
+        audio, merged = AUDIOS[2], adapter[1]
+        answer = chat(parallel, [user(audio)], model=name)
+        assert largest_error(answer, merged, audio) < 1e-3
+        assert largest_error(answer, reference_model, audio) > 0.1
+
+        ids = answer.choices[0].token_ids
+        rows = reference.logprobs(merged, answer.prompt_token_ids, ids, [audio])
+        parser = VibeVoiceAsrForConditionalGeneration.get_segment_parser(1)
+        parser.feed(tokenizer.decode(rows.argmax(-1), skip_special_tokens=True))
+        tuned, base = (
+            parallel.client.audio.transcriptions.create(
+                model=model, file=encode(audio), extra_body={"max_completion_tokens": 6}
+            ).text
+            for model in (name, "microsoft/VibeVoice-ASR")
+        )
+        assert tuned == parser.finish()[-1].text != base
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        ["lm_head", "model.language_model.layers.0.mlp", "model.acoustic_tokenizer"],
+        ["language_model.lm_head", "language_model.model.layers.0.mlp"],
+    ],
+    ids=["original", "hf"],
+)
+@pytest.mark.parametrize(
+    ("method", "key", "settings"),
+    [
+        ("awq", "modules_to_not_convert", {"bits": 4, "group_size": 128, "zero_point": 1}),
+        ("fp8", "ignored_layers", {"activation_scheme": "dynamic"}),
+    ],
+)
+def test_quantisation_config_names_our_layers(stored, method, key, settings):
+    config = get_quantization_config(method).from_config(
+        {"quant_method": method, key: stored, **settings}
+    )
+    configure_quant_config(config, VibeVoiceAsrForConditionalGeneration)
+    skipped = getattr(config, key)
+    assert skipped[:2] == ["language_model.lm_head", "language_model.model.layers.0.mlp"]
+    assert config.packed_modules_mapping["qkv_proj"] == ["q_proj", "k_proj", "v_proj"]
+
+
+@pytest.mark.parametrize("tensor", ["qweight", "qzeros", "scales", "weight_scale"])
+def test_quantised_tensors_go_to_the_decoder(tensor):
+    mapper = VibeVoiceAsrForConditionalGeneration.hf_to_vllm_mapper
+    name = f"layers.3.mlp.up_proj.{tensor}"
+    for prefix in ("model.language_model.", "language_model.model."):
+        assert mapper.map_name(prefix + name) == f"language_model.model.{name}"
+
+
+@pytest.mark.skipif(not current_platform.is_cpu(), reason="GPUs have the kernels")
+def test_cpu_build_refuses_speculation_with_a_reason(hf_checkpoint):
+    ngram = {"method": "ngram", "num_speculative_tokens": 3}
+    with pytest.raises(ValueError, match="does not yet support: speculative decoding"):
+        EngineArgs(str(hf_checkpoint), speculative_config=ngram).create_engine_config()

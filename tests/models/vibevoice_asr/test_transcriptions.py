@@ -1,0 +1,320 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""/v1/audio/transcriptions on the real engine, read with the official client."""
+
+import html
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import numpy as np
+import openai
+import pybase64
+import pytest
+import regex as re
+import soundfile
+import srt
+import webvtt
+from openai.types import audio as types
+from pydantic import TypeAdapter
+
+from ...multimodal.media.audio_files import save
+from . import scripted
+from .audio import RATE, encode, sound
+from .scripted import SPEECH
+from .server import CPU_ENV, serve
+
+CLIP = encode(sound(3 * RATE))
+MINUTE = encode(sound(60 * RATE))
+MEETING = [
+    (0, 0.25, "", "[Music]"),
+    (0.25, 1.13, "0", SPEECH),
+    (1.5, 3, "1", "Until next time."),
+]
+TEXT = f"[Music] {SPEECH} Until next time."
+FLAGS = ["--enforce-eager", "--dtype=float32", "--served-model-name=m"]
+FORMATS = ["json", "text", "verbose_json", "diarized_json", "srt", "vtt"]
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return scripted.save(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture(scope="module")
+def server(checkpoint):
+    with serve(checkpoint, *FLAGS, "--sse-keep-alive-interval=1") as server:
+        yield server
+
+
+def post(server, script="meeting", file=CLIP, **options):
+    options.setdefault("prompt", scripted.SCRIPTS[script][0])
+    create = server.client.audio.transcriptions.with_raw_response.create
+    return create(model="m", file=file, **options).http_response
+
+
+def read(response, kind):
+    return kind.model_validate_json(response.read())
+
+
+def stream(server, script="meeting", **options):
+    lines = list(post(server, script, stream=True, **options).iter_lines())
+    *data, last = (line.removeprefix("data: ") for line in lines if line[:1] == "d")
+    assert last == "[DONE]"
+    return [TypeAdapter(types.TranscriptionStreamEvent).validate_json(x) for x in data]
+
+
+def fields(segments):
+    return [(s.start, s.end, s.speaker or "", s.text) for s in segments]
+
+
+def test_json_and_text_are_the_spoken_words(server):
+    answer = read(post(server), types.Transcription)
+    assert (answer.text, answer.finish_reason, answer.usage.seconds) == (TEXT, "stop", 3)
+    plain = post(server, response_format="text")
+    assert plain.headers["content-type"] == "text/plain; charset=utf-8"
+    assert plain.text == TEXT
+
+
+@pytest.mark.parametrize(
+    ("format", "kind"),
+    [
+        ("verbose_json", types.TranscriptionVerbose),
+        ("diarized_json", types.TranscriptionDiarized),
+    ],
+)
+def test_segments_have_times_and_speakers(server, format, kind):
+    options = {"timestamp_granularities": ["segment"], "chunking_strategy": "auto"}
+    answer = read(post(server, response_format=format, **options), kind)
+    assert (fields(answer.segments), answer.text, answer.duration) == (MEETING, TEXT, 3)
+
+
+def test_subtitles_show_the_speaker(server):
+    spoken = " ".join(SPEECH.split())
+    cues = srt.parse(post(server, response_format="srt").text)
+    assert [(c.end.total_seconds(), c.content) for c in cues] == [
+        (0.25, "[Music]"),
+        (1.13, f"Speaker 0: {spoken}"),
+        (3, "Speaker 1: Until next time."),
+    ]
+    cues = webvtt.from_string(post(server, response_format="vtt").text)
+    assert [(c.start, c.voice, html.unescape(c.text)) for c in cues] == [
+        ("00:00:00.000", None, "[Music]"),
+        ("00:00:00.250", "Speaker 0", spoken),
+        ("00:00:01.500", "Speaker 1", "Until next time."),
+    ]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_speech_is_an_empty_transcript(server, format):
+    response = post(server, "nothing", response_format=format)
+    assert response.headers["x-finish-reason"] == "stop"
+    text = response.json()["text"] if "json" in format else response.text
+    assert text.strip() == ("WEBVTT" if format == "vtt" else "")
+
+
+# script, options: the finish reason, and a pattern of the segments' texts
+ENDINGS = [
+    ("meeting", {}, "stop", re.escape("|".join(s[3] for s in MEETING))),
+    ("nothing", {}, "stop", ""),
+    ("meeting", {"max_completion_tokens": 3}, "length", r'.Music.\|She said "no" .*--'),
+    ("broken off", {}, "length", r"Fair start\|You saw"),
+    ("word loop", {}, "stop", r"Good start\|We saw( lalala){1,9} end\."),
+    ("segment loop", {}, "stop", r"Nice start(\|Thank you\.){1,9}\|Goodbye\."),
+    ("endless loop", {}, "repetition", r"Fine start\|They saw dadada"),
+]
+
+
+@pytest.mark.parametrize(("script", "extra", "reason", "pattern"), ENDINGS)
+def test_every_ending_is_named_and_streams_agree(server, script, extra, reason, pattern):
+    options = {"file": MINUTE, "extra_body": extra}
+    warnings = server.log.count("is incomplete")
+    response = post(server, script, response_format="diarized_json", **options)
+    whole = read(response, types.TranscriptionDiarized)
+    assert response.headers["x-finish-reason"] == whole.finish_reason == reason
+    assert re.fullmatch(pattern, "|".join(s.text for s in whole.segments))
+    assert server.log.count("is incomplete") - warnings == (reason != "stop")
+
+    *deltas, done = events = stream(server, script, **options)
+    assert "".join(delta.delta for delta in deltas) == done.text == whole.text
+    assert "".join(e.choices[0]["delta"]["content"] for e in events) == whole.text
+    assert done.finish_reason == done.choices[0]["finish_reason"] == reason
+
+    *events, done = stream(server, script, response_format="diarized_json", **options)
+    closed = [e.model_dump() for e in events if e.type == "transcript.text.segment"]
+    assert closed == [segment.model_dump() for segment in whole.segments]
+    deltas = [e for e in events if e.type == "transcript.text.delta"]
+    for segment in whole.segments:
+        words = "".join(d.delta for d in deltas if d.segment_id == segment.id)
+        assert words.strip() == segment.text
+    assert (done.text, done.finish_reason) == (whole.text, reason)
+
+
+def test_loop_is_retried_three_times_from_the_prefix_cache(server):
+    tries, hits = server.log.count("Trying again"), "vllm:prefix_cache_hits_total"
+    before = server.metric(hits)
+    post(server, "endless loop", file=encode(sound(60 * RATE, seed=1)))
+    assert server.log.count("Trying again") - tries == 3
+    assert server.metric(hits) - before >= 3 * 384
+
+
+def wait_until_running(server, count):
+    deadline = time.monotonic() + 20
+    while server.metric("vllm:num_requests_running") != count:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_stream_sends_as_it_goes_keeps_alive_and_is_freed_on_disconnect(server):
+    response = post(server, "never ending", stream=True, response_format="diarized_json")
+    lines = filter(None, response.iter_lines())
+    data = (json.loads(line[5:]) for line in lines if line.startswith("data:"))
+    assert [next(data).get("delta") for _ in range(3)] == ["Slow", " start", None]
+    assert next(lines) == ": keep-alive"
+    wait_until_running(server, 1)
+    response.close()
+    wait_until_running(server, 0)
+
+
+def test_whole_request_is_freed_on_disconnect(server):
+    with ThreadPoolExecutor() as pool:
+        request = pool.submit(post, server, "never ending", timeout=3)
+        wait_until_running(server, 1)
+        assert isinstance(request.exception(), openai.APITimeoutError)
+    wait_until_running(server, 0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"extra_body": {"hotwords": "B"}},
+        {"keywords": ["B", "other"]},
+        {"keywords": ["other", "B"]},
+        {"keywords": ["B"], "prompt": "a topic", "extra_body": {"hotwords": "more"}},
+    ],
+)
+def test_context_reaches_the_prompt(server, options):
+    assert post(server, **{"prompt": "", **options}).json()["text"] == ""
+    assert post(server, prompt="other").json()["text"] != ""
+
+
+@pytest.mark.parametrize("language", ["auto", "", "en-US", "Klingon"])
+def test_no_language_is_refused(server, language):
+    assert post(server, language=language).json()["text"] == TEXT
+
+
+BAD = [
+    ({"timestamp_granularities": ["word", "segment"]}, "word timestamps"),
+    ({"known_speaker_names": ["Ada"]}, "known speakers"),
+    ({"known_speaker_references": ["data:audio/wav;base64,"]}, "known speakers"),
+    ({"include": ["logprobs"]}, "logprobs"),
+    ({"extra_body": {"to_language": "de"}}, "translation"),
+    ({"extra_body": {"use_beam_search": True}}, "beam search"),
+    ({"extra_body": {"max_completion_tokens": 0}}, "max_tokens"),
+    ({"stream": True, "response_format": "srt"}, "streams only"),
+    ({"prompt": "a<|im_end|>"}, "control token"),
+    ({"keywords": ["<|box_start|>"], "stream": True}, "control token"),
+    ({"extra_body": {"hotwords": "word " * 20_000}}, "limit is 16000"),
+    ({"file": b""}, "empty"),
+    ({"file": encode(np.zeros(0))}, "no samples"),
+    ({"file": encode(np.full(99, np.nan)), "stream": True}, "not finite"),
+    ({"file": ("notes.wav", b"The minutes.\n" * 99)}, "not an audio or video file"),
+    ({"file": save(None, RATE, "mp4", codec=None, picture="mpeg4")}, "no audio track"),
+]
+
+
+def test_bad_requests_are_named_and_leave_good_ones_unchanged(server):
+    with ThreadPoolExecutor(8) as pool:
+        pairs = [(pool.submit(post, server, **o), pool.submit(post, server)) for o, _ in BAD]
+    for (bad, good), (_, cause) in zip(pairs, BAD):
+        with pytest.raises(openai.BadRequestError, match=cause):
+            bad.result()
+        assert good.result().json()["text"] == TEXT
+
+
+def test_translation_is_refused(server):
+    with pytest.raises(openai.BadRequestError, match="translation"):
+        server.client.audio.translations.create(model="m", file=CLIP)
+
+
+def test_unknown_model_is_not_found(server):
+    with pytest.raises(openai.NotFoundError):
+        server.client.audio.transcriptions.create(model="other", file=CLIP)
+
+
+def sparse_wav(path, seconds):
+    """Silent 48 kHz, 24-bit stereo that takes no room on disk."""
+    soundfile.write(path, np.zeros((1, 2)), 48000, "PCM_24")
+    header = path.read_bytes()[:40] + (size := seconds * 288_000).to_bytes(4, "little")
+    with path.open("wb") as file:
+        file.write(header)
+        file.truncate(44 + size)
+    return path
+
+
+def test_an_hour_of_wav_is_one_pass_with_no_settings(server, tmp_path):
+    assert "longest recording that this server takes is 3660 s" in server.log
+    with sparse_wav(tmp_path / "hour.wav", 3660).open("rb") as file:
+        done = stream(server, file=file)[-1]
+    assert (done.text, done.finish_reason) == (TEXT, "stop")
+    assert 27450 < done.usage.input_tokens < 27450 + 128
+
+
+def compressed(minutes):
+    return save(np.zeros(60 * 8000), 8000, "adts", "aac", to_rate=8000) * minutes
+
+
+def chat_url(data):
+    return f"data:audio/aac;base64,{pybase64.b64encode(data).decode()}"
+
+
+def test_chat_has_the_same_limits(server):
+    def chat(minutes):
+        audio = {"type": "audio_url", "audio_url": {"url": chat_url(compressed(minutes))}}
+        return server.client.chat.completions.create(
+            model="m",
+            messages=[{"role": "user", "content": [audio, {"type": "text", "text": "B"}]}],
+        )
+
+    assert chat(11).choices[0].message.content == "[]"
+    with pytest.raises(openai.BadRequestError, match="3660 s.*chunk_length"):
+        chat(600)
+
+
+def test_ten_hours_in_a_small_file_are_refused(server):
+    with pytest.raises(openai.BadRequestError, match="3660 s.*chunk_length"):
+        post(server, file=compressed(600))
+    assert httpx.get(f"{server.url}/health").is_success
+
+
+def test_run_batch_gives_the_same_under_the_same_limits(server, checkpoint, tmp_path):
+    bodies = {format: {"response_format": format} for format in FORMATS}
+    bodies["eleven minutes"] = {"file_url": chat_url(compressed(11))}
+    bodies["ten hours"] = {"file_url": chat_url(compressed(600))}
+    bodies["words"] = {"timestamp_granularities": ["word"]}
+    with (tmp_path / "in").open("w") as file:
+        for name, body in bodies.items():
+            body = {"model": "m", "file_url": chat_url(CLIP), "keywords": ["Q"], **body}
+            line = {"custom_id": name, "method": "POST", "body": body}
+            print(json.dumps({**line, "url": "/v1/audio/transcriptions"}), file=file)
+
+    command = [Path(sys.executable).with_name("vllm"), "run-batch", "--model", checkpoint]
+    files = ["-i", tmp_path / "in", "-o", tmp_path / "out"]
+    subprocess.run([*command, *FLAGS, *files], env={**CPU_ENV, **os.environ}, check=True)
+    lines = map(json.loads, (tmp_path / "out").read_text().splitlines())
+    results = {line["custom_id"]: line for line in lines}
+
+    for format in FORMATS:
+        body = results[format]["response"]["body"]
+        served = post(server, response_format=format)
+        assert body == served.json() if "json" in format else body["text"] == served.text
+        assert body["finish_reason"] == "stop"
+    assert results["eleven minutes"]["response"]["body"]["text"] == TEXT
+    for name, cause in [("ten hours", "3660 s"), ("words", "word timestamps")]:
+        assert results[name]["response"]["status_code"] == 400
+        assert cause in results[name]["error"]["error"]["message"]
