@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .model import BLOCK, FILTER_BANK, Model, encoders
+from .model import BLOCK, FILTER_BANK, Model, Part, encoders
 
 
 def _causal(conv: nn.Conv1d, x: torch.Tensor) -> torch.Tensor:
@@ -26,7 +26,7 @@ def _causal(conv: nn.Conv1d, x: torch.Tensor) -> torch.Tensor:
     return F.conv2d(image, weight, conv.bias, groups=channels).squeeze(2).mT
 
 
-def _encode(encoder: nn.Module, x: torch.Tensor) -> torch.Tensor:
+def _encode(encoder: Part, x: torch.Tensor) -> torch.Tensor:
     for layer in encoder.conv_layers[FILTER_BANK:]:
         x = _causal(layer.conv.conv, x)
         for block in layer.stage:

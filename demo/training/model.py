@@ -3,9 +3,9 @@
 """The miniature's sizes, and the weights that training starts from."""
 
 import math
+from typing import Any
 
 import torch
-from torch import nn
 from transformers import (
     Qwen2Config,
     VibeVoiceAcousticTokenizerEncoderConfig,
@@ -16,6 +16,8 @@ from transformers import (
 from .timeline import SAMPLE_RATE
 
 Model = VibeVoiceAsrForConditionalGeneration
+Part = Any
+"""A module inside the model. PyTorch types its children as tensor or module."""
 
 WIDTH = 128
 ACOUSTIC_WIDTH, SEMANTIC_WIDTH = 32, 96
@@ -36,7 +38,7 @@ BLOCK = 16
 """The layers before it only turn this many samples into as many channels."""
 
 
-def encoders(model: Model) -> tuple[nn.Module, nn.Module]:
+def encoders(model: Model) -> tuple[Part, Part]:
     parts = model.model
     return parts.acoustic_tokenizer_encoder, parts.semantic_tokenizer_encoder
 
@@ -66,7 +68,7 @@ def _config() -> VibeVoiceAsrConfig:
     )
 
 
-def _freeze_as_regrouping(encoder: nn.Module) -> None:
+def _freeze_as_regrouping(encoder: Part) -> None:
     """Makes the costly layers at high sample rates a reshape, which training skips."""
     used = 1
     for layer in (encoder.stem, *encoder.conv_layers[:FILTER_BANK]):
@@ -78,7 +80,7 @@ def _freeze_as_regrouping(encoder: nn.Module) -> None:
         used *= stride
 
 
-def _start_as_filter_bank(layer: nn.Module) -> None:
+def _start_as_filter_bank(layer: Part) -> None:
     """Windowed cosines and sines, evenly spaced in mel, louder in the treble."""
     conv = layer.conv.conv
     taps = BLOCK * conv.kernel_size[0]
@@ -121,6 +123,6 @@ def connect(model: Model, latents: torch.Tensor) -> torch.Tensor:
     does too, and the miniature works either way.
     """
     acoustic, semantic = latents.split([ACOUSTIC_WIDTH, SEMANTIC_WIDTH], dim=-1)
-    spread = model.config.acoustic_tokenizer_encoder_config.vae_std
+    spread = encoders(model)[0].config.vae_std
     noise = torch.randn_like(acoustic) * spread * torch.randn(len(latents), 1, 1)
     return model.model.multi_modal_projector(acoustic + noise, semantic)

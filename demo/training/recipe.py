@@ -27,7 +27,7 @@ class Recipe:
     phrases: int = 12_000
     hearing_steps: int = 1_500
     clips: int = 7_000
-    writing_steps: int = 3_000
+    writing_steps: int = 2_500
 
 
 def train(recipe: Recipe, work: Path, output: Path) -> dict[str, list[float]]:

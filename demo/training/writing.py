@@ -13,7 +13,7 @@ from transformers import PreTrainedTokenizerFast
 from transformers.models.qwen2.modeling_qwen2 import apply_rotary_pos_emb
 
 from .lessons import Lesson, make_lesson
-from .model import AUDIO_TOKEN_ID, WIDTH, Model, connect, encoders
+from .model import AUDIO_TOKEN_ID, WIDTH, Model, Part, connect, encoders
 from .optimize import Objective
 from .probes import IGNORE, Fact, Probes, stack
 from .splicing import Stock
@@ -39,7 +39,7 @@ _SPEAKER_WEIGHT = 0.15
 
 
 def _straying(
-    attention: nn.Module,
+    attention: Part,
     hidden: torch.Tensor,
     rotation: tuple[torch.Tensor, torch.Tensor],
     head: int,
@@ -139,7 +139,7 @@ class Writing(Objective[Lesson]):
 
     @staticmethod
     def _guide(
-        layer: nn.Module,
+        layer: Part,
         hidden: torch.Tensor,
         rotation: tuple[torch.Tensor, torch.Tensor],
         index: int,

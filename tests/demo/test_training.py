@@ -113,7 +113,7 @@ class Regression(optimize.Objective[float]):
         return 1
 
     def hidden_matrices(self) -> list[torch.nn.Parameter]:
-        return [self.linear.weight]
+        return [w for w in self.linear.parameters() if w.ndim == 2]
 
     def forward(self, batch: Sequence[float]) -> dict[str, torch.Tensor]:
         if not self.steps_allowed:
@@ -169,7 +169,7 @@ def test_spliced_turns_get_new_times_and_speaker_numbers():
     answer = tokenizer.decode(targets[targets != IGNORE], skip_special_tokens=True)
 
     assert audio.latents[:, 0].tolist() == [*range(9, 13), *range(2, 13)]
-    assert json.loads(answer.removeprefix("assistant\n")) == [
+    assert json.loads(str(answer).removeprefix("assistant\n")) == [
         {"Start": 0.07, "End": 0.33, "Speaker": 0, "Content": "nine"},
         {"Start": 0.6, "End": 1.0, "Speaker": 1, "Content": "four two"},
         {"Start": 1.53, "End": 1.8, "Speaker": 0, "Content": "nine"},
