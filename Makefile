@@ -28,7 +28,8 @@ demo: install
 	@$(RUN) demo $${AUDIO:+--audio "$$AUDIO"} $${MODEL:+--model "$$MODEL"}
 
 test: install
-	cd build/vllm && $(RUN) pytest -q -ra --timeout 900 $(TESTS) $(PYTEST_ARGS)
+	cd build/vllm && OMP_NUM_THREADS=1 $(RUN) pytest -q -ra --timeout 900 \
+		-n 2 --dist loadfile $(TESTS) $(PYTEST_ARGS)
 
 lint: install
 	PATH="$(BIN):$$PATH" pre-commit run --all-files --show-diff-on-failure

@@ -13,13 +13,12 @@ import sys
 from pathlib import Path
 
 import huggingface_hub
-import pybase64
 import torch
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
 from tests.models.vibevoice_asr import reference
-from tests.models.vibevoice_asr.audio import RATE
+from tests.models.vibevoice_asr.audio import RATE, user
 from tests.models.vibevoice_asr.checkpoints import load_reference
 from tests.models.vibevoice_asr.server import serve
 from vllm.multimodal.media.audio_stream import load_audio_stream
@@ -29,11 +28,9 @@ def vllm_answers(args: argparse.Namespace, flags: list[str]) -> list[str]:
     answers = []
     with serve(args.model, f"--dtype={args.dtype}", *flags) as server:
         for path in tqdm(args.files, desc="vLLM"):
-            url = f"data:audio/any;base64,{pybase64.b64encode_as_string(path.read_bytes())}"
-            content = [{"type": "audio_url", "audio_url": {"url": url}}]
             completion = server.client.chat.completions.create(
                 model=args.model,
-                messages=[{"role": "user", "content": content}],  # type: ignore[list-item,misc]
+                messages=[user(path.read_bytes())],
                 max_tokens=args.max_tokens,
             )
             answers.append(completion.choices[0].message.content or "")
@@ -45,9 +42,11 @@ def transformers_answers(args: argparse.Namespace) -> list[str]:
     if not folder.is_dir():
         folder = Path(huggingface_hub.snapshot_download(args.model))
     has_tokenizer = (folder / "tokenizer.json").exists()
-    tokenizer = AutoTokenizer.from_pretrained(folder if has_tokenizer else "Qwen/Qwen2.5-7B")
+    tokenizer = AutoTokenizer.from_pretrained(
+        folder if has_tokenizer else "Qwen/Qwen2.5-7B"
+    )
     model = load_reference(folder, getattr(torch, args.dtype), tokenizer)
-    model = model.to(torch.accelerator.current_accelerator(True) or "cpu")
+    model.to(torch.accelerator.current_accelerator(True) or "cpu")  # type: ignore[arg-type]
     return [
         reference.transcribe(
             model, tokenizer, load_audio_stream(path, sr=RATE)[0], args.max_tokens
@@ -60,8 +59,8 @@ def report(files: list[Path], ours: list[str], theirs: list[str]) -> int:
     """Print each file's verdict, and return how many differ."""
     for path, mine, other in zip(files, ours, theirs, strict=True):
         print(f"{path}: {'the same' if mine == other else 'DIFFERENT'}")
-        lines = (text.replace("},", "},\n").splitlines() for text in (other, mine))
-        for line in difflib.unified_diff(*lines, "Transformers", "vLLM", lineterm=""):
+        a, b = (text.replace("},", "},\n").splitlines() for text in (other, mine))
+        for line in difflib.unified_diff(a, b, "Transformers", "vLLM", lineterm=""):
             print(line)
     return sum(mine != other for mine, other in zip(ours, theirs))
 

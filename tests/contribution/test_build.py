@@ -103,7 +103,10 @@ def test_documented_versions_are_within_the_pin():
     assert Requirement(f"p{metadata['Requires-Python']}").specifier.contains(
         tested.pop("Python")
     )
-    allowed = {r.name: r.specifier for r in map(Requirement, importlib.metadata.requires("vllm"))}
+    allowed = {
+        r.name: r.specifier
+        for r in map(Requirement, importlib.metadata.requires("vllm"))
+    }
     assert tested.keys() == {"torch", "Transformers"}
     for name, version in tested.items():
         assert allowed[name.lower()].contains(version)

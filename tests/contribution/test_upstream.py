@@ -38,7 +38,9 @@ def test_generic_model_tests_run_on_our_model(hub, tmp_path):
             f"tests/models/test_initialization.py::test_can_initialize_large_subset[{name}]",
         ]
     model = "microsoft/VibeVoice-ASR"
-    cases.append(f"{PROCESSING}/test_tensor_schema.py::test_model_tensor_schema[{model}]")
+    cases.append(
+        f"{PROCESSING}/test_tensor_schema.py::test_model_tensor_schema[{model}]"
+    )
     cases += [
         f"{PROCESSING}/test_common.py::test_processing_correctness[1.0-32-{rate}-{model}]"
         for rate in (0.3, 0.5, 1.0)

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import pytest
-
 from demo import accuracy
 
 from ..models.vibevoice_asr.conftest import should_do_global_cleanup_after_test  # noqa: F401
-from ..models.vibevoice_asr.server import serve
+from ..models.vibevoice_asr.server import SMALL, serve
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +21,7 @@ def clips():
 
 @pytest.fixture(scope="package")
 def server(miniature):
-    flags = ["--enforce-eager", "--dtype=float32", "--served-model-name=miniature"]
+    flags = [*SMALL, "--dtype=float32", "--served-model-name=miniature"]
     with serve(miniature, *flags) as server:
         yield server
 

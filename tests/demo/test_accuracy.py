@@ -7,10 +7,11 @@ from uuid import uuid4
 
 import pytest
 import torch
+from demo import accuracy
 from transformers import AutoTokenizer
 
-from demo import accuracy
 from examples.speech_to_text.vibevoice_asr import offline
+from vllm import SamplingParams
 from vllm.model_executor.models.vibevoice_asr_encoder import (
     AudioBatch,
     VibeVoiceAsrAudioTower,
@@ -46,7 +47,10 @@ def test_programs_output_as_people_save_it(server, clips, change):
 
 
 def test_transcripts_equal_transformers(miniature, clips, answers):
-    model, tokenizer = load_reference(miniature), AutoTokenizer.from_pretrained(miniature)
+    model, tokenizer = (
+        load_reference(miniature),
+        AutoTokenizer.from_pretrained(miniature),
+    )
     for name in clips:
         audio, _ = load_audio_stream(accuracy.HELD_OUT / f"{name}.flac", sr=24000)
         assert reference.transcribe(model, tokenizer, audio) == answers[name]
@@ -98,7 +102,8 @@ class TestOffline:
     def transcribe(llm, clips):
         assert llm.reset_prefix_cache()
         llm.llm_engine.reset_encoder_cache()
-        results = llm.chat([accuracy.messages(clip) for clip in clips.values()])
+        chats = [accuracy.messages(clip) for clip in clips.values()]
+        results = llm.chat(chats, SamplingParams(temperature=0, max_tokens=256))
         return [result.outputs[0].text for result in results]
 
     def test_equals_chat(self, llm, clips, answers):
@@ -106,10 +111,14 @@ class TestOffline:
 
     def test_example(self, llm, clips):
         segments = offline.transcribe(llm, accuracy.HELD_OUT / "turns-2a.flac")
-        assert [s.text for s in segments] == [s.text for s in clips["turns-2a"].segments]
+        assert [s.text for s in segments] == [
+            s.text for s in clips["turns-2a"].segments
+        ]
 
     @pytest.mark.parametrize("fault", ["zeroed", "swapped"])
-    def test_a_fault_in_the_audio_misses_the_targets(self, llm, clips, monkeypatch, fault):
+    def test_a_fault_in_the_audio_misses_the_targets(
+        self, llm, clips, monkeypatch, fault
+    ):
         forward = VibeVoiceAsrAudioTower.forward
 
         def faulty(self, batch):

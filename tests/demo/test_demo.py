@@ -8,7 +8,6 @@ import time
 
 import psutil
 import regex as re
-
 from demo import accuracy
 
 COMMAND = [sys.executable, "-m", "demo"]
@@ -49,6 +48,8 @@ def test_ctrl_c_stops_the_server():
 
 
 def test_missing_file_is_named_before_anything_starts():
-    result = subprocess.run([*COMMAND, "--audio=no.wav"], capture_output=True, text=True)
+    result = subprocess.run(
+        [*COMMAND, "--audio=no.wav"], capture_output=True, text=True
+    )
     assert (result.returncode, result.stdout) == (2, "")
     assert "no.wav is not a file" in result.stderr

@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import pytest
 import srt
-
 from demo import accuracy
+
 from examples.speech_to_text.vibevoice_asr import subtitle_client
 
 from ..multimodal.media.audio_files import KINDS, save
@@ -54,7 +54,8 @@ def test_recording_that_changes_on_the_way(server, sample, first):
     audio, rate = sample.samples()
     halves = np.split(audio, [int(3.5 * rate)])
     data = b"".join(
-        save(half, rate, "adts", "aac", **kind) for half, kind in zip(halves, [first, {}])
+        save(half, rate, "adts", "aac", **kind)
+        for half, kind in zip(halves, [first, {}])
     )
     assert said(transcribe(server, data).segments) == said(sample.segments)
 

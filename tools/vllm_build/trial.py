@@ -23,7 +23,9 @@ def apply_what_applies(tree: Path, patches: list[Path]) -> list[str]:
             partly = ["git", "apply", "--reject", str(patch)]
             errors = subprocess.run(partly, cwd=tree, capture_output=True, text=True)
             files = {
-                line.removeprefix("error: ").removeprefix("patch failed: ").split(":")[0]
+                line.removeprefix("error: ")
+                .removeprefix("patch failed: ")
+                .split(":")[0]
                 for line in errors.stderr.splitlines()
                 if line.startswith("error: ") and "while searching for" not in line
             }

@@ -33,7 +33,11 @@ def recordings(path: Path) -> list[Path]:
 
 
 def transcribe(
-    client: openai.OpenAI, model: str, path: Path, hotwords: str, segments: list[Segment]
+    client: openai.OpenAI,
+    model: str,
+    path: Path,
+    hotwords: str,
+    segments: list[Segment],
 ) -> str:
     """Add to `segments` as they close, and return the finish reason."""
     progress = tqdm(desc=path.name, total=round(measure_audio(path)), unit="s")

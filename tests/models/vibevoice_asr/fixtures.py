@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from . import checkpoints, published
-from .server import serve
+from .server import SMALL, serve
 
 
 @pytest.fixture(scope="session")
@@ -72,7 +72,7 @@ def server(hub, media_folder):
     """The original layout in float32, with prefill chunks shorter than a prompt."""
     with serve(
         "microsoft/VibeVoice-ASR",
-        "--enforce-eager",
+        *SMALL,
         "--dtype=float32",
         "--max-num-batched-tokens=48",
         "--max-num-seqs=16",

@@ -16,7 +16,8 @@ def in_process_llm(folder, **settings):
         patch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
         patch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
         patch.delenv("VLLM_CPU_KVCACHE_SPACE", raising=False)
-        llm = LLM(str(folder), kv_cache_memory_bytes=2**27, **settings)
+        settings |= {"kv_cache_memory_bytes": 2**27, "gpu_memory_utilization": 0.15}
+        llm = LLM(str(folder), **settings)
         try:
             yield llm
         finally:

@@ -15,7 +15,8 @@ KEYS = "transcribe it with these keys: Start time, End time, Speaker ID, Content
 
 
 def recording(samples):
-    return f"<|object_ref_start|>{'<|box_start|>' * -(-samples // HOP)}<|object_ref_end|>\n"
+    frames = "<|box_start|>" * -(-samples // HOP)
+    return f"<|object_ref_start|>{frames}<|object_ref_end|>\n"
 
 
 def sentence(samples, context=None):
@@ -37,8 +38,7 @@ def trained_prompt(samples, context=None):
 def audio_inputs(model, audios):
     extractor = VibeVoiceAcousticTokenizerFeatureExtractor()
     inputs = extractor(list(audios), sampling_rate=RATE, pad_to_multiple_of=HOP)
-    inputs["input_values"] = inputs["input_values"].to(model.dtype)
-    return {**inputs, "sample": False}
+    return {**inputs.to(model.device, model.dtype), "sample": False}
 
 
 @torch.no_grad()
@@ -51,14 +51,13 @@ def logprobs(model, prompt_ids, answer_ids, audios):
 
 def transcribe(model, tokenizer, audio, max_tokens=256):
     """The greedy answer to the trained prompt."""
-    inputs = audio_inputs(model, [audio])
-    inputs["input_ids"] = torch.tensor([tokenizer.encode(trained_prompt(len(audio)))])
+    ids = tokenizer.encode(trained_prompt(len(audio)))
     output = model.generate(
-        **{k: v.to(model.device) if torch.is_tensor(v) else v for k, v in inputs.items()},
+        input_ids=torch.tensor([ids], device=model.device),
+        **audio_inputs(model, [audio]),
         do_sample=False,
         max_new_tokens=max_tokens,
         eos_token_id=tokenizer.convert_tokens_to_ids(["<|im_end|>", "<|endoftext|>"]),
         pad_token_id=tokenizer.eos_token_id,
     )
-    answer = output[0, inputs["input_ids"].shape[1] :]
-    return tokenizer.decode(answer, skip_special_tokens=True)
+    return tokenizer.decode(output[0, len(ids) :], skip_special_tokens=True)

@@ -16,10 +16,13 @@ from pathlib import Path
 
 import httpx
 import openai
+import regex as re
 
 # On a CPU: a small cache instead of most of the memory, and no pinning, which would
 # put every server on the same cores. A GPU server does not read these.
 CPU_ENV = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+# For a small checkpoint: quick to start, and several fit on one GPU.
+SMALL = ("--enforce-eager", "--gpu-memory-utilization=0.15")
 
 
 @dataclass
@@ -68,6 +71,12 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
+def _failure(log: str) -> str:
+    """The end of the log, and then the cause, which is often far above it."""
+    cause = re.search(r"\b\w*(?:Error|Exception): .*", log)
+    return f"{log[-3000:]}\nvllm serve failed. {cause[0] if cause else ''}"
+
+
 @contextlib.contextmanager
 def serve(
     model: str | Path, *flags: str | Path, env: Mapping[str, str] | None = None
@@ -89,7 +98,7 @@ def serve(
         try:
             while not server.is_healthy():
                 if process.poll() is not None:
-                    raise RuntimeError(f"vllm serve failed:\n{server.log[-8000:]}")
+                    raise RuntimeError(_failure(server.log))
                 time.sleep(0.25)
             yield server
         finally:

@@ -12,7 +12,7 @@ import torch
 
 from . import reference
 from .audio import HOP, RATE, encode, sound, user
-from .server import serve
+from .server import SMALL, serve
 
 CLIPS = {
     "under one frame": sound(1000, seed=1),
@@ -93,7 +93,8 @@ def test_default_is_greedy(server, reference_model):
 
 
 @pytest.mark.parametrize(
-    "options", [{"top_p": 1e-6}, {"top_k": 1}, {"top_k": 5, "top_p": 1e-6}, {"min_p": 1}]
+    "options",
+    [{"top_p": 1e-6}, {"top_k": 1}, {"top_k": 5, "top_p": 1e-6}, {"min_p": 1}],
 )
 def test_sampling_filters_leave_the_likeliest_token(server, options):
     messages = [user(sound(RATE, seed=6))]
@@ -150,8 +151,8 @@ class TestPluginClients:
         flags = f"""--served-model-name vibevoice --no-enable-prefix-caching
             --enable-chunked-prefill --chat-template-content-format openai
             --allowed-local-media-path {media_folder} --trust-remote-code
-            --dtype bfloat16 --enforce-eager"""
-        with serve(hf_checkpoint, *flags.split()) as server:
+            --dtype bfloat16"""
+        with serve(hf_checkpoint, *flags.split(), *SMALL) as server:
             yield server
 
     @pytest.mark.parametrize("clip", CLIPS)
@@ -199,7 +200,7 @@ class TestPluginClients:
 
 
 def test_transformers_back_end_still_serves(hf_checkpoint):
-    flags = ["--model-impl=transformers", "--enforce-eager", "--max-model-len=1024"]
+    flags = ["--model-impl=transformers", "--max-model-len=1024", *SMALL]
     with serve(hf_checkpoint, *flags) as peer:
         answer = chat(peer, [user(sound(RATE))], extra={"ignore_eos": True})
         assert "Resolved architecture: TransformersMultiModal" in peer.log

@@ -171,7 +171,10 @@ def test_plugin_that_replaces_the_model_is_named(
     ModelRegistry.register_model("VibeVoiceForASRTraining", VibeVoiceForCausalLM)
     _try_inspect_model_cls.cache_clear()
     ModelConfig(str(tmp_path), tokenizer=str(hf_checkpoint))
-    assert "replaced vLLM's own VibeVoice-ASR with VibeVoiceForCausalLM" in caplog_vllm.text
+    assert (
+        "replaced vLLM's own VibeVoice-ASR with VibeVoiceForCausalLM"
+        in caplog_vllm.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,5 +191,3 @@ def test_encoder_dtype(hf_checkpoint, dtype, asked, expected):
     config = ModelConfig(str(hf_checkpoint), dtype=dtype, hf_overrides=overrides)
     with meta_model(config) as model:
         assert {p.dtype for p in model.audio_tower.parameters()} == {expected}
-
-

@@ -3,12 +3,12 @@
 """The audio tower against Transformers', on a GPU where there is one."""
 
 import weakref
+from contextlib import ExitStack
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModel, VibeVoiceAcousticTokenizerEncoderConfig
 
 from benchmarks.vibevoice_asr.standalone import encoder_module
@@ -17,7 +17,9 @@ from .checkpoints import randomize
 
 AudioBatch, Tiling = encoder_module.AudioBatch, encoder_module.Tiling
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SMALL = VibeVoiceAcousticTokenizerEncoderConfig(num_filters=4, depths=[1, 0, 2, 1, 1, 1, 2])
+SMALL = VibeVoiceAcousticTokenizerEncoderConfig(
+    num_filters=4, depths=[1, 0, 2, 1, 1, 1, 2]
+)
 CONFIGS = {
     "small": SMALL,
     "other shape": VibeVoiceAcousticTokenizerEncoderConfig(
@@ -63,14 +65,18 @@ def test_result_depends_on_neither_tiling_nor_batch(config, tiling):
     ours, theirs = pair(CONFIGS[config])
     batch = waveforms(1, 70 * 3200 + 5, 6400, 100, 100, 9 * 3200)
     for latents, waveform in zip(ours(batch, tiling), batch, strict=True):
-        torch.testing.assert_close(latents, expected(theirs, waveform), atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            latents, expected(theirs, waveform), atol=1e-4, rtol=0
+        )
 
 
 def test_full_size_encoder_agrees():
     ours, theirs = pair(VibeVoiceAcousticTokenizerEncoderConfig())
     batch = waveforms(20_000, 5000)
     for latents, waveform in zip(ours(batch), batch, strict=True):
-        torch.testing.assert_close(latents, expected(theirs, waveform), atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            latents, expected(theirs, waveform), atol=1e-4, rtol=0
+        )
     assert ours.left_context == 58
 
 
@@ -89,16 +95,22 @@ def test_any_span_equals_that_part_of_the_whole(span):
     torch.testing.assert_close(module(batch, span), whole, atol=1e-4, rtol=0)
 
 
-def test_batch_does_no_work_on_padding():
+def test_short_clips_share_their_products_and_none_is_on_padding():
     ours, _ = pair(SMALL)
 
-    def matrix_flops(batch):
-        with FlopCounterMode(display=False) as counter:
-            ours(batch)
-        counts = counter.get_flop_counts()["Global"]
-        return sum(v for op, v in counts.items() if "convolution" not in str(op))
+    def rows_in_each_product(batch):
+        rows = []
+        with ExitStack() as hooks:
+            for name, module in ours.named_modules():
+                if name.endswith("ffn_norm"):
+                    hook = lambda module, args: rows.append(len(args[0]))
+                    hooks.enter_context(module.register_forward_pre_hook(hook))
+            ours(batch, Tiling(10**9, 1))
+        return rows
 
-    assert matrix_flops(waveforms(3200, 64000, 6400)) == matrix_flops(waveforms(73600)) > 0
+    batch = rows_in_each_product(waveforms(3200, 64000, 6400))
+    assert batch == rows_in_each_product(waveforms(73600))
+    assert (len(batch), batch[-1]) == (sum(SMALL.depths), 23)
 
 
 class PeakMemory(TorchDispatchMode):

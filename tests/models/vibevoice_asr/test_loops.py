@@ -106,5 +106,7 @@ def test_going_on_after_a_loop_repeats_nothing(case, rest, texts):
 
 def test_words_and_segments_come_as_they_are_decoded():
     result = transcript()
-    assert sent_text(result.feed('[{"Start":0,"End":1,"Content":"one two th')) == "one two"
+    assert (
+        sent_text(result.feed('[{"Start":0,"End":1,"Content":"one two th')) == "one two"
+    )
     assert result.feed('ree"}')[-1] == result.segments[0]

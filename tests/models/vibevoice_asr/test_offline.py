@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""`LLM`, with memory profiling on, in float16."""
+"""`LLM`, in float16, with memory profiling on and the encoder compiled."""
 
 import pytest
+from torch._dynamo.utils import counters
 
 from vllm import SamplingParams
 from vllm.exceptions import VLLMValidationError
@@ -32,13 +33,15 @@ def encoded():
 
 @pytest.fixture(scope="module")
 def llm(hf_checkpoint, encoded):
-    # Not eager, which with a given cache size would skip profiling on a CPU.
+    # Traced but not built, which is quick. Plain eager mode with a given cache size
+    # would skip profiling on a CPU.
+    compilation = {"mode": 2, "backend": "eager", "compile_mm_encoder": True}
     with in_process_llm(
         hf_checkpoint,
         dtype="float16",
         max_model_len=CONTEXT,
         max_num_batched_tokens=CONTEXT,
-        compilation_config={"mode": 0},
+        compilation_config=compilation,
     ) as llm:
         yield llm
 
@@ -73,6 +76,14 @@ def test_float16_agrees_with_transformers(llm, reference_model):
     )
     for step, row in zip(answer.logprobs, expected, strict=True):
         assert all(abs(v.logprob - row[token]) < 0.02 for token, v in step.items())
+
+
+def test_new_lengths_compile_nothing(llm):
+    compiled = counters["stats"]["unique_graphs"]
+    assert compiled > 2
+    for samples in (1, HOP + 1, 77_777):
+        generate(llm, sound(samples))
+    assert counters["stats"]["unique_graphs"] == compiled
 
 
 def test_default_output_budget_is_the_rest_of_the_context(llm):

@@ -11,7 +11,21 @@ import pytest
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.model_executor.models.vibevoice_asr_parser import VibeVoiceAsrSegmentParser
 
-PIECES = ['"', "\\", "{", "}", "]", '"},{"Start":', ",", " ", "\n\n", "é", "你好", "😀", "no"]
+PIECES = [
+    '"',
+    "\\",
+    "{",
+    "}",
+    "]",
+    '"},{"Start":',
+    ",",
+    " ",
+    "\n\n",
+    "é",
+    "你好",
+    "😀",
+    "no",
+]
 
 
 def events_of(chunks, duration=60):

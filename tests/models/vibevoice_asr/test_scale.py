@@ -8,23 +8,26 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+import regex as re
 import torch
 from safetensors.torch import save_file
 
 from vllm.engine.arg_utils import EngineArgs
-from vllm.model_executor.model_loader.utils import configure_quant_config
 from vllm.model_executor.layers.quantization import get_quantization_config
+from vllm.model_executor.model_loader.utils import configure_quant_config
 from vllm.model_executor.models.vibevoice_asr import (
     VibeVoiceAsrForConditionalGeneration,
 )
 from vllm.platforms import current_platform
+from vllm.platforms.cpu_baseline import IS_BASELINE_BUILD
+from vllm.v1.attention.selector import AttentionSelectorConfig
 
 from . import reference
 from .audio import HOP, RATE, encode, sound, user
-from .server import serve
+from .server import SMALL, serve
 from .test_chat import chat, largest_error
 
-FLAGS = ["--enforce-eager", "--dtype=float32", "--max-model-len=1024"]
+FLAGS = [*SMALL, "--dtype=float32", "--max-model-len=1024"]
 # The first has fewer frames than there are ranks, and the last more than 2 x 58.
 AUDIOS = [sound(n, seed=n) for n in (900, 5 * HOP + 1, RATE, 131 * HOP)]
 RANK, ALPHA = 16, 32
@@ -48,10 +51,24 @@ def assert_equals_single_process(parallel, single):
 
 
 @needs_two_devices
-@pytest.mark.parametrize("kind", ["pipeline", "data"])
-def test_parallel_server(hf_checkpoint, server, kind):
-    with serve(hf_checkpoint, *FLAGS, f"--{kind}-parallel-size=2") as parallel:
+def test_pipeline_parallel(hf_checkpoint, server):
+    with serve(hf_checkpoint, *FLAGS, "--pipeline-parallel-size=2") as parallel:
         assert_equals_single_process(parallel, server)
+
+
+@needs_two_devices
+def test_data_parallel(hf_checkpoint, server):
+    # On a CPU, each rank wants a NUMA node of its own.
+    env = {
+        "VLLM_CPU_SIM_MULTI_NUMA": "1",
+        "VLLM_CPU_OMP_THREADS_BIND": "auto",
+        "VLLM_CPU_NUM_OF_RESERVED_CPU": "0",
+    }
+    flags = ["--data-parallel-size=2", "--api-server-count=1"]
+    with serve(hf_checkpoint, *FLAGS, *flags, env=env) as parallel:
+        assert_equals_single_process(parallel, server)
+        metrics = httpx.get(f"{parallel.url}/metrics").text
+    assert len(re.findall(r"^vllm:prompt_tokens_total\S+ [1-9]", metrics, re.M)) == 2
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +146,11 @@ class TestTensorParallelWithLoRA:
 @pytest.mark.parametrize(
     ("method", "key", "settings"),
     [
-        ("awq", "modules_to_not_convert", {"bits": 4, "group_size": 128, "zero_point": 1}),
+        (
+            "awq",
+            "modules_to_not_convert",
+            {"bits": 4, "group_size": 128, "zero_point": 1},
+        ),
         ("fp8", "ignored_layers", {"activation_scheme": "dynamic"}),
     ],
 )
@@ -139,7 +160,10 @@ def test_quantisation_config_names_our_layers(stored, method, key, settings):
     )
     configure_quant_config(config, VibeVoiceAsrForConditionalGeneration)
     skipped = getattr(config, key)
-    assert skipped[:2] == ["language_model.lm_head", "language_model.model.layers.0.mlp"]
+    assert skipped[:2] == [
+        "language_model.lm_head",
+        "language_model.model.layers.0.mlp",
+    ]
     assert config.packed_modules_mapping["qkv_proj"] == ["q_proj", "k_proj", "v_proj"]
 
 
@@ -151,7 +175,15 @@ def test_quantised_tensors_go_to_the_decoder(tensor):
         assert mapper.map_name(prefix + name) == f"language_model.model.{name}"
 
 
-@pytest.mark.skipif(not current_platform.is_cpu(), reason="GPUs have the kernels")
+@pytest.mark.skipif(not IS_BASELINE_BUILD, reason="other builds have the kernels")
+def test_cpu_build_refuses_an_fp8_cache_with_a_reason():
+    with pytest.raises(ValueError, match="--kv-cache-dtype fp8 is not supported"):
+        current_platform.get_attn_backend_cls(
+            None, AttentionSelectorConfig(32, torch.float32, "fp8", 128)
+        )
+
+
+@pytest.mark.skipif(not IS_BASELINE_BUILD, reason="other builds have the kernels")
 def test_cpu_build_refuses_speculation_with_a_reason(hf_checkpoint):
     ngram = {"method": "ngram", "num_speculative_tokens": 3}
     with pytest.raises(ValueError, match="does not yet support: speculative decoding"):

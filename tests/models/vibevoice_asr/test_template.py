@@ -89,7 +89,9 @@ def test_adding_a_turn_keeps_the_earlier_tokens(render, tokenizer):
     whole = render(*turns)
     for count in range(1, len(turns)):
         answers_next = turns[count]["role"] == "assistant"
-        ids = tokenizer.encode(render(*turns[:count], add_generation_prompt=answers_next))
+        ids = tokenizer.encode(
+            render(*turns[:count], add_generation_prompt=answers_next)
+        )
         assert tokenizer.encode(whole)[: len(ids)] == ids
     assert all(text in whole for text in ("[]", "And this?", "result", "capitals"))
 
@@ -99,13 +101,17 @@ def test_last_assistant_turn_is_closed_unless_continued(render, as_parts):
     start = '[{"Start":0'
     last = {"role": "assistant", "content": start}
     turns = message(AUDIO), message(start, role="assistant") if as_parts else last
-    assert render(*turns) == f"{prompt(ours())}{start}<|im_end|>\n<|im_start|>assistant\n"
+    assert (
+        render(*turns) == f"{prompt(ours())}{start}<|im_end|>\n<|im_start|>assistant\n"
+    )
     continued = render(*turns, add_generation_prompt=False, continue_final_message=True)
     assert continued == prompt(ours()) + start
 
 
 @pytest.mark.parametrize("role", ["system", "user", "assistant"])
-@pytest.mark.parametrize("token", ["<|box_start|>", "<|object_ref_end|>", "<|im_start|>"])
+@pytest.mark.parametrize(
+    "token", ["<|box_start|>", "<|object_ref_end|>", "<|im_start|>"]
+)
 def test_text_cannot_hold_special_tokens(render, role, token):
     with pytest.raises(VLLMValidationError, match="must not contain") as error:
         render(message(f"a{token}b", role=role))

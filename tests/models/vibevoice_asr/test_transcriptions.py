@@ -27,7 +27,7 @@ from ...multimodal.media.audio_files import save
 from . import scripted
 from .audio import RATE, encode, sound
 from .scripted import SPEECH
-from .server import CPU_ENV, serve
+from .server import CPU_ENV, SMALL, serve
 
 CLIP = encode(sound(3 * RATE))
 MINUTE = encode(sound(60 * RATE))
@@ -37,7 +37,7 @@ MEETING = [
     (1.5, 3, "1", "Until next time."),
 ]
 TEXT = f"[Music] {SPEECH} Until next time."
-FLAGS = ["--enforce-eager", "--dtype=float32", "--served-model-name=m"]
+FLAGS = [*SMALL, "--dtype=float32", "--served-model-name=m"]
 FORMATS = ["json", "text", "verbose_json", "diarized_json", "srt", "vtt"]
 
 
@@ -75,7 +75,11 @@ def fields(segments):
 
 def test_json_and_text_are_the_spoken_words(server):
     answer = read(post(server), types.Transcription)
-    assert (answer.text, answer.finish_reason, answer.usage.seconds) == (TEXT, "stop", 3)
+    assert (answer.text, answer.finish_reason, answer.usage.seconds) == (
+        TEXT,
+        "stop",
+        3,
+    )
     plain = post(server, response_format="text")
     assert plain.headers["content-type"] == "text/plain; charset=utf-8"
     assert plain.text == TEXT
@@ -131,7 +135,9 @@ ENDINGS = [
 
 
 @pytest.mark.parametrize(("script", "extra", "reason", "pattern"), ENDINGS)
-def test_every_ending_is_named_and_streams_agree(server, script, extra, reason, pattern):
+def test_every_ending_is_named_and_streams_agree(
+    server, script, extra, reason, pattern
+):
     options = {"file": MINUTE, "extra_body": extra}
     warnings = server.log.count("is incomplete")
     response = post(server, script, response_format="diarized_json", **options)
@@ -171,7 +177,9 @@ def wait_until_running(server, count):
 
 
 def test_stream_sends_as_it_goes_keeps_alive_and_is_freed_on_disconnect(server):
-    response = post(server, "never ending", stream=True, response_format="diarized_json")
+    response = post(
+        server, "never ending", stream=True, response_format="diarized_json"
+    )
     lines = filter(None, response.iter_lines())
     data = (json.loads(line[5:]) for line in lines if line.startswith("data:"))
     assert [next(data).get("delta") for _ in range(3)] == ["Slow", " start", None]
@@ -230,7 +238,9 @@ BAD = [
 
 def test_bad_requests_are_named_and_leave_good_ones_unchanged(server):
     with ThreadPoolExecutor(8) as pool:
-        pairs = [(pool.submit(post, server, **o), pool.submit(post, server)) for o, _ in BAD]
+        pairs = [
+            (pool.submit(post, server, **o), pool.submit(post, server)) for o, _ in BAD
+        ]
     for (bad, good), (_, cause) in zip(pairs, BAD):
         with pytest.raises(openai.BadRequestError, match=cause):
             bad.result()
@@ -275,10 +285,15 @@ def chat_url(data):
 
 def test_chat_has_the_same_limits(server):
     def chat(minutes):
-        audio = {"type": "audio_url", "audio_url": {"url": chat_url(compressed(minutes))}}
+        audio = {
+            "type": "audio_url",
+            "audio_url": {"url": chat_url(compressed(minutes))},
+        }
         return server.client.chat.completions.create(
             model="m",
-            messages=[{"role": "user", "content": [audio, {"type": "text", "text": "B"}]}],
+            messages=[
+                {"role": "user", "content": [audio, {"type": "text", "text": "B"}]}
+            ],
         )
 
     assert chat(11).choices[0].message.content == "[]"
@@ -303,16 +318,25 @@ def test_run_batch_gives_the_same_under_the_same_limits(server, checkpoint, tmp_
             line = {"custom_id": name, "method": "POST", "body": body}
             print(json.dumps({**line, "url": "/v1/audio/transcriptions"}), file=file)
 
-    command = [Path(sys.executable).with_name("vllm"), "run-batch", "--model", checkpoint]
+    command = [
+        Path(sys.executable).with_name("vllm"),
+        "run-batch",
+        "--model",
+        checkpoint,
+    ]
     files = ["-i", tmp_path / "in", "-o", tmp_path / "out"]
-    subprocess.run([*command, *FLAGS, *files], env={**CPU_ENV, **os.environ}, check=True)
+    subprocess.run(
+        [*command, *FLAGS, *files], env={**CPU_ENV, **os.environ}, check=True
+    )
     lines = map(json.loads, (tmp_path / "out").read_text().splitlines())
     results = {line["custom_id"]: line for line in lines}
 
     for format in FORMATS:
         body = results[format]["response"]["body"]
         served = post(server, response_format=format)
-        assert body == served.json() if "json" in format else body["text"] == served.text
+        assert (
+            body == served.json() if "json" in format else body["text"] == served.text
+        )
         assert body["finish_reason"] == "stop"
     assert results["eleven minutes"]["response"]["body"]["text"] == TEXT
     for name, cause in [("ten hours", "3660 s"), ("words", "word timestamps")]:

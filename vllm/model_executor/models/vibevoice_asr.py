@@ -7,7 +7,8 @@ decoder reads them and writes who said what, and when, as JSON.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated
+from functools import cache
+from typing import Annotated, cast
 
 import torch
 from torch import nn
@@ -49,9 +50,6 @@ from .vibevoice_asr_processing import (
 from .vibevoice_asr_transcription import VibeVoiceAsrTranscription
 from .vibevoice_asr_weights import WEIGHTS_MAPPER, check_weights
 
-# In wider blocks the matrix products take all the time, and fusing gains nothing.
-_MAX_COMPILED_WIDTH = 256
-
 
 class VibeVoiceAsrAudioInputs(TensorSchema):
     """Dimensions:
@@ -64,26 +62,34 @@ class VibeVoiceAsrAudioInputs(TensorSchema):
     ]
 
 
-@support_torch_compile(
-    dynamic_arg_dims={"x": 0},
-    enable_if=should_torch_compile_mm_encoder,
-    is_encoder=True,
-)
-class VibeVoiceAsrCompiledBlock(VibeVoiceAsrBlock):
-    pass
+@cache
+def _compiled_block_class(width: int) -> type[VibeVoiceAsrBlock]:
+    """A class for each width, as vLLM stores compiled code by class and method name."""
+
+    def forward(self: VibeVoiceAsrBlock, x: torch.Tensor) -> torch.Tensor:
+        return VibeVoiceAsrBlock.forward(self, x)
+
+    name = f"VibeVoiceAsrBlock{width}"
+    forward.__qualname__ = f"{name}.forward"
+    return support_torch_compile(
+        dynamic_arg_dims={"x": 0},
+        enable_if=should_torch_compile_mm_encoder,
+        is_encoder=True,
+    )(type(name, (VibeVoiceAsrBlock,), {"forward": forward}))
 
 
 def _make_block(config: EncoderConfig, width: int) -> VibeVoiceAsrBlock:
-    if width <= _MAX_COMPILED_WIDTH:
-        return VibeVoiceAsrCompiledBlock(config=config, width=width)
-    return VibeVoiceAsrBlock(config, width)
+    if width > VibeVoiceAsrBlock.MAX_COMPILED_WIDTH:
+        return VibeVoiceAsrBlock(config, width)
+    return _compiled_block_class(width)(config=config, width=width)
 
 
 def _encoder_dtype(config: ModelConfig) -> torch.dtype:
     asked = getattr(config.hf_config, "audio_encoder_dtype", None)
     if asked is None:
+        device_type = current_platform.device_type
         return VibeVoiceAsrAudioTower.dtype_for(
-            config.dtype, current_platform.device_type
+            cast(torch.dtype, config.dtype), device_type
         )
     if asked not in ("float32", "bfloat16"):
         raise ValueError(f"audio_encoder_dtype is float32 or bfloat16, not {asked!r}.")
@@ -129,7 +135,7 @@ class VibeVoiceAsrForConditionalGeneration(
                 _make_block,
             )
         with self._mark_language_model(vllm_config):
-            self.language_model = init_vllm_registered_model(
+            self.language_model: Qwen3ForCausalLM = init_vllm_registered_model(
                 vllm_config=vllm_config,
                 hf_config=config.text_config,
                 prefix=maybe_prefix(prefix, "language_model"),

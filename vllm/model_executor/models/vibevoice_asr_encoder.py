@@ -16,12 +16,15 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class EncoderConfig(Protocol):
@@ -46,7 +49,7 @@ class Tiling(NamedTuple):
     def for_device(cls, device: torch.device) -> "Tiling":
         if device.type == "cpu":
             # A tile's feed-forward layer is shared out over the cores' L2 caches.
-            return cls(elements=2**16 * torch.get_num_threads(), rows=512)
+            return cls(elements=2**16 * torch.get_num_threads(), rows=450)
         # A kernel must run for longer than it takes to launch.
         return cls(elements=2**25, rows=2048)
 
@@ -123,6 +126,17 @@ class _Tile:
         return extended, rows
 
 
+def _linear(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: bool = False
+) -> torch.Tensor:
+    if x.is_cpu and _HAS_ONEDNN:
+        # oneDNN adds the bias and takes the GELU while the product is in registers.
+        then, variant = ("gelu", "none") if gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], variant)
+    x = F.linear(x, weight, bias)
+    return F.gelu(x) if gelu else x
+
+
 class _Conv(nn.Module):
     """A causal convolution, run as one matrix product over its windows."""
 
@@ -139,7 +153,7 @@ class _Conv(nn.Module):
         x, rows = tile.extend(self, x.view(len(x) // self.stride, -1), self.context)
         windows = x.unfold(0, self.context + 1, 1).mT.flatten(1)
         windows = windows.contiguous() if rows is None else windows[rows]
-        return F.linear(windows, self.conv.weight.mT.flatten(1), self.conv.bias)
+        return _linear(windows, self.conv.weight.mT.flatten(1), self.conv.bias)
 
 
 class _RMSNorm(nn.RMSNorm):
@@ -153,45 +167,60 @@ class _RMSNorm(nn.RMSNorm):
         return (x * scale).mul_(self.weight).to(x.dtype)
 
 
+class _DepthwiseConv(nn.Module):
+    """`[context + time, width]` to `[time, width]`."""
+
+    def __init__(self, width: int, kernel: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(width, width, kernel, groups=width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        weight, bias = self.conv.weight, self.conv.bias
+        if torch.compiler.is_compiling():
+            # As a sum of shifts, it fuses with the norms on either side.
+            length = x.shape[0] - weight.shape[-1] + 1
+            taps = enumerate(weight[:, 0].T.float())
+            total = reduce(torch.add, (x[i : i + length] * w for i, w in taps))
+            return (total + bias).to(x.dtype)
+        # `[time, width]` is a channels-last image of height 1.
+        image = x[None, None].permute(0, 3, 1, 2)
+        return F.conv2d(image, weight[:, None], bias, groups=x.shape[1])[0, :, 0].T
+
+
+class _FeedForward(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.linear1 = nn.Linear(width, hidden)
+        self.linear2 = nn.Linear(hidden, width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = _linear(x, self.linear1.weight, self.linear1.bias, gelu=True)
+        return _linear(x, self.linear2.weight, self.linear2.bias)
+
+
 class VibeVoiceAsrBlock(nn.Module):
-    """A ConvNeXt block: a depthwise convolution, then a feed-forward layer."""
+    """A ConvNeXt block, from `[context + time, width]` to `[time, width]`."""
+
+    # In wider blocks the matrix products take all the time, and fusing gains nothing.
+    MAX_COMPILED_WIDTH = 256
 
     def __init__(self, config: EncoderConfig, width: int) -> None:
         super().__init__()
-        hidden = config.ffn_expansion * width
-        depthwise = nn.Conv1d(width, width, config.kernel_size, groups=width)
+        self.width = width
         self.context = config.kernel_size - 1
         self.norm = _RMSNorm(width, config.rms_norm_eps)
-        self.mixer = nn.ModuleDict({"conv": depthwise})
+        self.mixer = _DepthwiseConv(width, config.kernel_size)
         self.gamma = nn.Parameter(torch.empty(width))
         self.ffn_norm = _RMSNorm(width, config.rms_norm_eps)
-        self.ffn = nn.ModuleDict(
-            {"linear1": nn.Linear(width, hidden), "linear2": nn.Linear(hidden, width)}
-        )
+        self.ffn = _FeedForward(width, config.ffn_expansion * width)
         self.ffn_gamma = nn.Parameter(torch.empty(width))
 
     def mix(self, x: torch.Tensor) -> torch.Tensor:
-        """`[context + time, width]` to `[time, width]`.
-
-        The norm keeps zero rows zero, so they can be added before it.
-        """
-        conv, normed = self.mixer["conv"], self.norm(x)
-        if torch.compiler.is_compiling():
-            # As a sum of shifts, it fuses with the norms on either side.
-            length = x.shape[0] - self.context
-            taps = enumerate(conv.weight[:, 0].T.float())
-            mixed = sum((normed[i : i + length] * w for i, w in taps), conv.bias)
-            mixed = mixed.to(x.dtype)
-        else:
-            # `[time, width]` is a channels-last image of height 1.
-            image = normed[None, None].permute(0, 3, 1, 2)
-            mixed = F.conv2d(image, conv.weight[:, None], conv.bias, groups=x.shape[1])
-            mixed = mixed[0, :, 0].T
-        return torch.addcmul(x[self.context :], mixed, self.gamma)
+        # The norm keeps zero rows zero, so the context can be added before it.
+        return torch.addcmul(x[self.context :], self.mixer(self.norm(x)), self.gamma)
 
     def feed_forward(self, x: torch.Tensor) -> torch.Tensor:
-        hidden = torch.ops.aten.gelu_(self.ffn["linear1"](self.ffn_norm(x)))
-        return torch.addcmul(x, self.ffn["linear2"](hidden), self.ffn_gamma)
+        return torch.addcmul(x, self.ffn(self.ffn_norm(x)), self.ffn_gamma)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.feed_forward(self.mix(x))
@@ -209,6 +238,7 @@ class _Stage(nn.Module):
     def forward(self, x: torch.Tensor, tile: _Tile) -> torch.Tensor:
         x = self.conv(x, tile)
         for block in self.stage:
+            assert isinstance(block, VibeVoiceAsrBlock)
             x, rows = tile.extend(block, x, block.context)
             x = block(x) if rows is None else block.feed_forward(block.mix(x)[rows])
         return x

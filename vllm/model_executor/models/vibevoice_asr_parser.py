@@ -28,7 +28,9 @@ _KEYS = {
 _KEY = re.compile(r'"([^"{}]{1,32})"\s{0,32}:\s{0,32}(?=\S)')
 _VALUE = re.compile(r'"([^"{}]{0,64})"|(?!")([^"{},]{0,64})(?=["{},])')
 # The model leaves some quotes in speech bare, so what follows one decides.
-_END_OF_TEXT = re.compile(r'"\s{0,32}(?:\}|,\s{0,32}(?:"[\w ]{1,32}"\s{0,32}:|\{?"Start))')
+_END_OF_TEXT = re.compile(
+    r'"\s{0,32}(?:\}|,\s{0,32}(?:"[\w ]{1,32}"\s{0,32}:|\{?"Start))'
+)
 _PAIR = re.compile(r"\\u[dD][89abAB]\p{AHex}{2}\\u[dD][c-fC-F]\p{AHex}{2}")
 _ESCAPE = re.compile(r'\\(?:u\p{AHex}{4}|["\\/bfnrt])')
 # Scripts without spaces go by the character.

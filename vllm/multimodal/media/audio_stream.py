@@ -43,8 +43,9 @@ class AudioTooLongError(ValueError):
 
 @contextmanager
 def _audio_stream(source: AudioSource) -> Iterator["av.AudioStream"]:
-    is_path = isinstance(source, Path | str)
-    with open(source, "rb") if is_path else nullcontext(source) as file:  # type: ignore[arg-type]
+    with (
+        open(source, "rb") if isinstance(source, Path | str) else nullcontext(source)
+    ) as file:
         file.seek(0)
         if not file.read(1):
             raise ValueError("The audio file is empty.")
@@ -70,9 +71,9 @@ def _audio_stream(source: AudioSource) -> Iterator["av.AudioStream"]:
 
 def _packets(stream: "av.AudioStream", errors: list[str]) -> Iterator["av.Packet"]:
     try:
-        yield from stream.container.demux(stream)  # type: ignore[union-attr]
+        yield from stream.container.demux(stream)  # type: ignore[attr-defined]
     except av.FFmpegError as error:
-        errors.append(error.strerror)
+        errors.append(str(error.strerror))
 
 
 def _frames(stream: "av.AudioStream", errors: list[str]) -> Iterator["av.AudioFrame"]:
@@ -80,7 +81,7 @@ def _frames(stream: "av.AudioStream", errors: list[str]) -> Iterator["av.AudioFr
         try:
             yield from stream.decode(packet)
         except av.FFmpegError as error:
-            errors.append(error.strerror)
+            errors.append(str(error.strerror))
 
 
 def _mono_blocks(frames: Iterator["av.AudioFrame"]) -> Iterator[np.ndarray]:
@@ -143,7 +144,9 @@ def load_audio_stream(
                         f"Decoded audio exceeds {max_decode_bytes} bytes. Set "
                         "VLLM_MAX_AUDIO_DECODE_BYTES to increase this limit."
                     )
-                samples += (resampler.resample_chunk(block) if resampler else block).data
+                samples += (
+                    resampler.resample_chunk(block) if resampler else block
+                ).data
             if resampler:
                 samples += resampler.resample_chunk(block[:0], last=True).data
 

@@ -42,7 +42,10 @@ def test_speech_stays_text(text, speaker):
 
     for file in (to_srt(segments), to_vtt(segments)):
         cues = pysubs2.SSAFile.from_string(file)
-        assert [(cue.start, cue.end) for cue in cues] == [(500, 1130), (3600000, 3601000)]
+        assert [(cue.start, cue.end) for cue in cues] == [
+            (500, 1130),
+            (3600000, 3601000),
+        ]
 
 
 def test_srt_players_are_given_no_style_tags():

@@ -87,7 +87,9 @@ def test_prompt_ids_are_the_real_models(layout, published_hf, tmp_path):
 
         model = get_model_cls(config)
         stt_config = model.get_speech_to_text_config(config, "transcribe")
-        params = SpeechToTextParams(audio, stt_config, config, hotwords=golden["context"])
+        params = SpeechToTextParams(
+            audio, stt_config, config, hotwords=golden["context"]
+        )
         ids = model.get_generation_prompt(params)["prompt_token_ids"]
         assert process(processor, ids, [audio])["prompt_token_ids"] == expected
 

@@ -83,7 +83,9 @@ class Decoding:
             repetition_detection=first.repetition_detection,
         )
 
-    async def _read(self, outputs: Outputs) -> AsyncGenerator[TextDelta | Segment, None]:
+    async def _read(
+        self, outputs: Outputs
+    ) -> AsyncGenerator[TextDelta | Segment, None]:
         """Follow one engine request. Closing its outputs aborts it."""
         async with aclosing(outputs):
             async for result in outputs:

@@ -224,7 +224,9 @@ class SegmentServing(OpenAIServingTranscription):
                 events = with_sse_keep_alive(self._stream(request, job), interval)
                 return _EventStream(events, held.pop_all())
 
-        answer = (await self._whole(request.file.file, request, raw_request)).model_dump()
+        answer = (
+            await self._whole(request.file.file, request, raw_request)
+        ).model_dump()
         headers = {"x-finish-reason": answer["finish_reason"]}
         if media_type := PLAIN_MEDIA_TYPES.get(request.response_format):
             return Response(answer["text"], headers=headers, media_type=media_type)

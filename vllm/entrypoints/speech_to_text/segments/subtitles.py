@@ -19,7 +19,7 @@ except ImportError:
 try:
     import webvtt
 except ImportError:
-    webvtt = PlaceholderModule("webvtt")
+    webvtt = PlaceholderModule("webvtt")  # type: ignore[assignment]
 
 # SubRip has no escapes. An invisible word joiner breaks up what players would act on:
 # a style tag, an override block, or a line of times.
@@ -57,7 +57,11 @@ def to_srt(segments: Sequence[Segment]) -> str:
 def to_vtt(segments: Sequence[Segment]) -> str:
     captions = []
     for start, end, speaker, text in _cues(segments):
-        times = (srt.timedelta_to_srt_timestamp(t).replace(",", ".") for t in (start, end))
+        begins, ends = (
+            srt.timedelta_to_srt_timestamp(t).replace(",", ".") for t in (start, end)
+        )
         voice = f"<v {html.escape(speaker, quote=False)}>" if speaker else ""
-        captions.append(webvtt.Caption(*times, voice + html.escape(text, quote=False)))
+        captions.append(
+            webvtt.Caption(begins, ends, voice + html.escape(text, quote=False))
+        )
     return webvtt.WebVTT(captions=captions).content

@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Three ways to run one checkpoint, given the same prompt and output length."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from transformers import AutoTokenizer, VibeVoiceAsrForConditionalGeneration
+from transformers.generation import BaseStreamer
+
+from tests.models.vibevoice_asr import reference
+from tests.models.vibevoice_asr.audio import RATE, user
+from tests.models.vibevoice_asr.server import Server
+
+TOKENS_PER_MINUTE = 300
+
+
+@dataclass
+class Timing:
+    """When each token of one answer came, in seconds after it was asked for."""
+
+    tokens: Sequence[float]
+
+    @property
+    def first_segment(self) -> float:
+        """Random weights write no segments. The real model's take about 40 tokens."""
+        return self.tokens[:40][-1]
+
+
+def output_tokens(audio: np.ndarray) -> int:
+    return max(1, round(len(audio) / RATE / 60 * TOKENS_PER_MINUTE))
+
+
+class Served:
+    def __init__(self, server: Server, model: str) -> None:
+        self.server, self.model, self.pid = server, model, server.process.pid
+
+    def _stream(self, audio: np.ndarray, context: str | None) -> Iterator[int]:
+        for chunk in self.server.client.chat.completions.create(
+            model=self.model,
+            # The client's own sentence, as only we can fill in the duration.
+            messages=[user(audio, reference.sentence(len(audio), context))],
+            temperature=0,
+            max_tokens=output_tokens(audio),
+            stream=True,
+            extra_body={"ignore_eos": True, "return_token_ids": True},
+        ):
+            yield from getattr(chunk.choices[0], "token_ids", None) or []
+
+    def time_one(self, audio: np.ndarray, context: str | None = None) -> Timing:
+        start = time.perf_counter()
+        tokens = [time.perf_counter() - start for _ in self._stream(audio, context)]
+        assert len(tokens) == output_tokens(audio)
+        return Timing(tokens)
+
+    def run(self, audios: Sequence[np.ndarray], concurrency: int) -> list[Timing]:
+        with ThreadPoolExecutor(concurrency) as pool:
+            return list(pool.map(self.time_one, audios))
+
+
+class _Clock(BaseStreamer):
+    def __init__(self) -> None:
+        self.start = time.perf_counter()
+        self.times: list[float] = []
+
+    def put(self, value: torch.Tensor) -> None:
+        self.times.append(time.perf_counter() - self.start)
+
+    def end(self) -> None:
+        del self.times[0]  # The prompt.
+
+
+class Generate:
+    """Transformers' `generate`, with concurrent requests as one padded batch."""
+
+    def __init__(self, model: str, dtype: str) -> None:
+        self.pid = os.getpid()
+        self.tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
+        self.model = VibeVoiceAsrForConditionalGeneration.from_pretrained(
+            model, dtype=dtype
+        ).to(torch.accelerator.current_accelerator(True) or "cpu")  # type: ignore[arg-type]
+
+    def _batch(self, audios: Sequence[np.ndarray]) -> list[Timing]:
+        clock = _Clock()
+        prompts = [reference.trained_prompt(len(audio)) for audio in audios]
+        text = self.tokenizer(prompts, padding=True, return_tensors="pt")
+        longest = max(map(output_tokens, audios))
+        self.model.generate(
+            **text.to(self.model.device),
+            **reference.audio_inputs(self.model, audios),
+            do_sample=False,
+            min_new_tokens=longest,
+            max_new_tokens=longest,
+            streamer=clock,
+        )
+        return [Timing(clock.times[: output_tokens(audio)]) for audio in audios]
+
+    def run(self, audios: Sequence[np.ndarray], concurrency: int) -> list[Timing]:
+        starts = range(0, len(audios), concurrency)
+        return [t for i in starts for t in self._batch(audios[i : i + concurrency])]

@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What every benchmark leaves behind: a table, JSON and a plot."""
+
+import json
+import os
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from matplotlib.figure import Figure
+
+Row = dict[str, Any]
+
+
+def machine() -> dict[str, Any]:
+    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return {
+        "cpu": f"{cpu} ({torch.backends.cpu.get_cpu_capability()})",
+        "cores": len(os.sched_getaffinity(0)),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "torch": torch.__version__,
+        "transformers": transformers.__version__,
+    }
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def _plot(rows: Sequence[Row], metrics: Sequence[str], path: Path) -> None:
+    cases = list(dict.fromkeys(row["case"] for row in rows))
+    contenders = list(dict.fromkeys(row["contender"] for row in rows))
+    figure = Figure(figsize=(5 * len(metrics), 4.5), layout="constrained")
+    height = 0.8 / len(contenders)
+    for axes, metric in zip(figure.subplots(1, len(metrics), sharey=True), metrics):
+        for i, contender in enumerate(contenders):
+            own = [r for r in rows if r["contender"] == contender and r.get(metric)]
+            places = [
+                cases.index(row["case"]) - 0.4 + height * (i + 0.5) for row in own
+            ]
+            values = [row[metric] for row in own]
+            axes.barh(places, values, height, label=contender, color=f"C{i}")
+        axes.set(title=metric, yticks=range(len(cases)), yticklabels=cases)
+    axes.invert_yaxis()
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4
+    )
+    figure.savefig(path)
+
+
+def write(
+    output: Path, rows: Sequence[Row], plotted: Sequence[str], **facts: object
+) -> None:
+    """Print `rows`, and write them as `output`.json and `output`.png."""
+    facts = {**machine(), **facts}
+    output.parent.mkdir(parents=True, exist_ok=True)
+    text = json.dumps({**facts, "rows": rows}, indent=2, default=str)
+    output.with_suffix(".json").write_text(text + "\n")
+    _plot(rows, plotted, output.with_suffix(".png"))
+
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    print(*(f"{key}: {_cell(value)}" for key, value in facts.items()), sep="\n")
+    print("|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
+    for row in rows:
+        print("|", " | ".join(_cell(row.get(key)) for key in columns), "|")
+    print(f"Wrote {output}.json and {output}.png")

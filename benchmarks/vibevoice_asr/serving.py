@@ -1,0 +1,143 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Serve the same clips with this model, the Transformers back end, and `generate`.
+
+With no --model, it makes a checkpoint with the full-size encoders, a small decoder
+and random weights. Flags that are not listed here go to both servers.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from tests.models.vibevoice_asr import checkpoints
+from tests.models.vibevoice_asr.audio import RATE, sound
+from tests.models.vibevoice_asr.server import serve
+
+from . import report
+from .contenders import Generate, Served
+from .watch import longest_stall, peak_of, tree_bytes
+
+GPU = torch.cuda.is_available()
+SERVERS = {"ours": "vllm", "Transformers back end": "transformers"}
+# name: concurrency, and the seconds of each clip
+Cases = dict[str, tuple[int, list[float]]]
+
+
+def make_cases(args: argparse.Namespace) -> Cases:
+    cases: Cases = {f"{s:g} s, 1 at once": (1, [s] * args.rounds) for s in args.seconds}
+    for concurrency in args.concurrency:
+        lengths = np.linspace(args.mixed[0], args.mixed[1], concurrency * args.rounds)
+        shuffled = np.random.default_rng(0).permutation(lengths).tolist()
+        cases[f"mixed, {concurrency} at once"] = (concurrency, shuffled)
+    return cases
+
+
+def memory_bytes(pid: int) -> int:
+    if not GPU:
+        return tree_bytes(pid)
+    free, total = torch.accelerator.get_memory_info()
+    return total - free
+
+
+def run_cases(
+    name: str, contender: Served | Generate, cases: Cases
+) -> Iterator[report.Row]:
+    # No clip comes twice, so that no cache has anything to give.
+    seeds = count()
+    contender.run([sound(RATE, next(seeds))], 1)
+    for case, (concurrency, lengths) in tqdm(cases.items(), desc=name):
+        audios = [sound(round(seconds * RATE), next(seeds)) for seconds in lengths]
+        with peak_of(lambda: memory_bytes(contender.pid), interval=0.5) as memory:
+            start = time.perf_counter()
+            timings = contender.run(audios, concurrency)
+            elapsed = time.perf_counter() - start
+        latencies = [timing.tokens[-1] for timing in timings]
+        yield {
+            "case": case,
+            "contender": name,
+            "audio s / s": sum(lengths) / elapsed,
+            "first token s": float(np.median([t.tokens[0] for t in timings])),
+            "first segment s": float(np.median([t.first_segment for t in timings])),
+            "p50 s": float(np.percentile(latencies, 50)),
+            "p99 s": float(np.percentile(latencies, 99)),
+            "peak GB": memory.value / 1e9,
+        }
+
+
+def stall_and_reuse(ours: Served, seconds: float) -> dict[str, float]:
+    audio = sound(round(seconds * RATE), seed=10**6)
+    with longest_stall(ours.server, ours.model) as stall:
+        first = ours.time_one(audio)
+    again = ours.time_one(audio, context="other hotwords")
+    return {
+        f"longest stall beside a {seconds:g} s clip, s": stall.value,
+        "its first token, s": first.tokens[0],
+        "its first token again with other hotwords, s": again.tokens[0],
+    }
+
+
+def benchmark(args: argparse.Namespace, model: str, flags: list[str]) -> None:
+    cases, facts = make_cases(args), {}
+    rows: list[report.Row] = []
+    flags = [f"--dtype={args.dtype}", *flags]
+    # Every contender gets every core.
+    env = {} if GPU else {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
+    if not GPU:
+        flags = [
+            "--skip-mm-profiling",
+            "--enforce-eager",
+            "--max-model-len=8192",
+            *flags,
+        ]
+    for name, implementation in SERVERS.items():
+        with serve(model, f"--model-impl={implementation}", *flags, env=env) as server:
+            contender = Served(server, model)
+            rows += run_cases(name, contender, cases)
+            if name == "ours":
+                facts = stall_and_reuse(contender, args.stall_seconds)
+    rows += run_cases("generate", Generate(model, args.dtype), cases)
+
+    ours = {row["case"]: row for row in rows if row["contender"] == "ours"}
+    for row in rows[len(ours) :]:
+        own = ours[row["case"]]
+        row["our throughput / its"] = own["audio s / s"] / row["audio s / s"]
+        row["its first token / ours"] = row["first token s"] / own["first token s"]
+    plotted = ["audio s / s", "first segment s", "peak GB"]
+    name = args.model or "full-size encoders, small decoder, random weights"
+    report.write(args.output, rows, plotted, model=name, flags=flags, **facts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--model", help="in the -HF layout, which the peers need")
+    parser.add_argument("--dtype", default="bfloat16" if GPU else "float32")
+    parser.add_argument("--seconds", type=float, nargs="*", default=[10, 60])
+    parser.add_argument("--concurrency", type=int, nargs="*", default=[4, 16])
+    parser.add_argument(
+        "--mixed", type=float, nargs=2, default=[2, 6], metavar=("SHORTEST", "LONGEST")
+    )
+    parser.add_argument("--rounds", type=int, default=8 if GPU else 1)
+    parser.add_argument("--stall-seconds", type=float, default=3600 if GPU else 60)
+    parser.add_argument("--output", type=Path, default=Path("build/benchmarks/serving"))
+    args, flags = parser.parse_known_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        if not args.model:
+            tokenizer = checkpoints.small_tokenizer()
+            model = checkpoints.random_model(tokenizer, encoder={})
+            checkpoints.save_hf(model.bfloat16(), tokenizer, Path(folder))
+            del model
+        benchmark(args, args.model or folder, flags)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Things that are watched from a thread while a benchmark's requests run."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
+
+from tests.models.vibevoice_asr.server import Server
+
+
+@dataclass
+class Peak:
+    value: float = 0.0
+
+
+@contextmanager
+def peak_of(read: Callable[[], float], interval: float = 0.02) -> Iterator[Peak]:
+    peak, done = Peak(read()), threading.Event()
+
+    def poll() -> None:
+        while not done.wait(interval):
+            peak.value = max(peak.value, read())
+
+    thread = threading.Thread(target=poll)
+    thread.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        thread.join()
+
+
+def tree_bytes(pid: int) -> int:
+    """The resident memory of a process and its descendants."""
+    root, total = psutil.Process(pid), 0
+    for process in (root, *root.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total
+
+
+@contextmanager
+def longest_stall(server: Server, model: str) -> Iterator[Peak]:
+    """The longest wait between two tokens of someone else's stream."""
+    stall, done = Peak(), threading.Event()
+    stream = server.client.completions.create(
+        model=model,
+        prompt="0",
+        max_tokens=None,
+        stream=True,
+        extra_body={"ignore_eos": True},
+    )
+    next(stream)
+
+    def listen() -> None:
+        last = time.perf_counter()
+        with stream:
+            for _ in stream:
+                now = time.perf_counter()
+                stall.value, last = max(stall.value, now - last), now
+                if done.is_set():
+                    return
+
+    thread = threading.Thread(target=listen)
+    thread.start()
+    try:
+        yield stall
+    finally:
+        done.set()
+        thread.join()
