@@ -135,12 +135,13 @@ class VibeVoiceAsrForConditionalGeneration(
                 _make_block,
             )
         with self._mark_language_model(vllm_config):
-            self.language_model: Qwen3ForCausalLM = init_vllm_registered_model(
+            language_model = init_vllm_registered_model(
                 vllm_config=vllm_config,
                 hf_config=config.text_config,
                 prefix=maybe_prefix(prefix, "language_model"),
                 architectures=["Qwen2ForCausalLM"],
             )
+            self.language_model = cast(Qwen3ForCausalLM, language_model)
         self.make_empty_intermediate_tensors = (
             self.language_model.make_empty_intermediate_tensors
         )
