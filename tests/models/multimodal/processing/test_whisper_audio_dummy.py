@@ -15,7 +15,7 @@ from vllm.model_executor.models.qwen2_audio import Qwen2AudioFeatureInputs
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.encoder_budget import get_mm_max_toks_per_item
 
-from .whisper_audio_checkpoints import SAMPLING_RATE, WRITERS
+from .whisper_audio_checkpoints import SAMPLING_RATE, WRITERS, imported_model
 
 pytestmark = pytest.mark.skip_global_cleanup
 
@@ -38,8 +38,9 @@ def processor_of(tmp_path_factory):
     def create(model, seconds):
         folder = tmp_path_factory.mktemp("checkpoint")
         WRITERS[model](folder, seconds)
-        config = ModelConfig(str(folder), dtype="float32", mm_processor_cache_gb=0)
-        return MULTIMODAL_REGISTRY.create_processor(config)
+        with imported_model(folder):
+            config = ModelConfig(str(folder), dtype="float32", mm_processor_cache_gb=0)
+            return MULTIMODAL_REGISTRY.create_processor(config)
 
     return create
 

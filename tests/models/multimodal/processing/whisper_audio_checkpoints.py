@@ -5,13 +5,18 @@
 Each has the model's real config and processor classes, for any chunk length.
 """
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pybase64
 import transformers as hf
 from tokenizers.pre_tokenizers import ByteLevel
+
+from vllm.model_executor.models import ModelRegistry
 
 SAMPLING_RATE = 16_000
 
@@ -32,7 +37,11 @@ _AUDIO = dict(
     encoder_attention_heads=2,
     encoder_ffn_dim=_WIDTH,
 )
-_QWEN3_AUDIO = _AUDIO | dict(output_dim=_WIDTH, downsample_hidden_size=16)
+_QWEN3_AUDIO = _AUDIO | dict(
+    output_dim=_WIDTH,
+    downsample_hidden_size=16,
+    conv_chunksize=500,
+)
 _VISION = dict(
     depth=1,
     hidden_size=_WIDTH,
@@ -118,6 +127,9 @@ def qwen2_5_omni(folder: Path, seconds: int) -> None:
 
 
 def qwen3_omni(folder: Path, seconds: int) -> None:
+    vision = dict(
+        image_size=768, apply_vit_abs_pos_embed=True, deepstack_visual_indexes=[0]
+    )
     experts = dict(num_experts=2, num_experts_per_tok=1, moe_intermediate_size=_WIDTH)
     _write_omni(
         folder,
@@ -125,7 +137,7 @@ def qwen3_omni(folder: Path, seconds: int) -> None:
         "Qwen3OmniMoe",
         patch_size=16,
         audio_config=_QWEN3_AUDIO,
-        vision_config=_VISION | dict(deepstack_visual_indexes=[0]),
+        vision_config=_VISION | vision,
         text_config=_TEXT | _mrope() | experts | dict(mlp_only_layers=[0]),
     )
 
@@ -165,3 +177,13 @@ WRITERS: dict[str, Callable[[Path, int], None]] = {
     "Qwen3-ASR": qwen3_asr,
     "Kimi-Audio": kimi_audio,
 }
+
+
+@contextmanager
+def imported_model(folder: Path) -> Iterator[Any]:
+    """Import a checkpoint's model class, so that no subprocess has to inspect it."""
+    (name,) = json.loads((folder / "config.json").read_text())["architectures"]
+    model_cls = ModelRegistry.models[name].load_model_cls()
+    with patch.dict(ModelRegistry.models):
+        ModelRegistry.register_model(name, model_cls)
+        yield model_cls

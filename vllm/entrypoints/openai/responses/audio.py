@@ -8,18 +8,37 @@ and templating are those of chat.
 
 import mimetypes
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal, Required
 
-from openai.types.responses import EasyInputMessageParam
+from openai.types.responses import EasyInputMessageParam, ResponseInputContentParam
 from pydantic import TypeAdapter, ValidatorFunctionWrapHandler
+from typing_extensions import TypedDict
 
 from vllm.exceptions import VLLMValidationError
+from vllm.renderers.chat_utils.types import (
+    ChatCompletionContentPartAudioParam,
+    CustomChatCompletionContentInputAudioParam,
+)
 
 _AUDIO_PART_TYPES = ("input_audio", "audio_url")
 # Media types that leave it to the decoder to tell whether a file is audio.
 _OPAQUE_MEDIA_TYPES = ("", "application/octet-stream", "application/ogg")
 
 _MESSAGE = TypeAdapter(EasyInputMessageParam)
+
+
+class ResponseAudioMessageParam(TypedDict, total=False):
+    """An input message that holds audio."""
+
+    role: Required[Literal["user", "system", "developer"]]
+    content: Required[
+        list[
+            ResponseInputContentParam
+            | ChatCompletionContentPartAudioParam
+            | CustomChatCompletionContentInputAudioParam
+        ]
+    ]
+    type: Literal["message"]
 
 
 def _invalid(reason: str) -> VLLMValidationError:
@@ -91,7 +110,9 @@ def _to_chat_part(part: Mapping[str, Any]) -> dict[str, Any]:
             chat_part = _url_part(part["file_url"], cached)
     elif (audio := part.get("input_audio")) is not None:
         if part.get("audio_url") is not None:
-            raise _invalid("An audio part takes `input_audio` or `audio_url`, not both.")
+            raise _invalid(
+                "An audio part takes `input_audio` or `audio_url`, not both."
+            )
         chat_part = _base64_part(audio, cached)
     else:
         chat_part = _url_part(part.get("audio_url"), cached)
