@@ -182,11 +182,7 @@ def test_audio_beyond_the_encoder_cache_is_refused_before_generation():
     processor._validate_model_input = InputProcessor._validate_model_input.__get__(
         processor
     )
-    serving = SimpleNamespace(
-        input_processor=processor,
-        model_config=SimpleNamespace(max_model_len=100),
-        _extract_prompt_len=lambda prompt: len(prompt["prompt_token_ids"]),
-    )
+    serving = SimpleNamespace(input_processor=processor)
     prompt = {
         "type": "multimodal",
         "prompt_token_ids": [0] * 11,
@@ -196,3 +192,4 @@ def test_audio_beyond_the_encoder_cache_is_refused_before_generation():
 
     with pytest.raises(VLLMValidationError, match="encoder cache size 10"):
         OpenAIServingResponses._validate_generator_input(serving, prompt)
+    processor.renderer.queue_mm_cache_invalidations.assert_called_once_with(["talk"])
