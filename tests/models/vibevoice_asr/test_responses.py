@@ -47,6 +47,7 @@ def linked(url):
 def respond(server, *items, extra=None, **options):
     return server.client.responses.create(
         input=list(items),
+        include=["message.output_text.logprobs"],
         extra_body={"enable_response_messages": True, **(extra or {})},
         **{"max_output_tokens": 6, **options},
     )
@@ -57,6 +58,7 @@ def chat(server, *messages):
         model=server.client.models.list().data[0].id,
         messages=list(messages),
         max_tokens=6,
+        logprobs=True,
         extra_body={"return_token_ids": True},
     )
 
@@ -65,10 +67,19 @@ def prompt_ids(response):
     return response.input_messages[0]["tokens"]
 
 
+def logprob_error(response, completion):
+    """Unlike a few tokens, log-probabilities tell one recording from another."""
+    pairs = zip(
+        response.output[0].content[0].logprobs, completion.choices[0].logprobs.content
+    )
+    return max(abs(ours.logprob - theirs.logprob) for ours, theirs in pairs)
+
+
 def assert_same(response, completion):
     assert prompt_ids(response) == completion.prompt_token_ids
     assert response.output_messages[0]["tokens"] == completion.choices[0].token_ids
     assert response.output_text == completion.choices[0].message.content
+    assert logprob_error(response, completion) < 1e-4
 
 
 def finished(server, response):
@@ -116,8 +127,7 @@ def test_audio_alone_gives_the_trained_prompt(server, tokenizer, expected):
 
     assert prompt_ids(response) == tokenizer.encode(reference.trained_prompt(len(CLIP)))
     assert_same(response, expected)
-    # The answer depends on the audio, so an equal answer means equal audio.
-    assert other.output_messages != response.output_messages
+    assert logprob_error(other, expected) > 1e-3
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -278,7 +288,7 @@ def test_tool_and_reasoning_items_keep_the_audio_and_the_turns(server, tokenizer
 
 BAD_PARTS = {
     "empty": (audio_part(b""), "not empty"),
-    "no samples": (audio_part(CLIP[:0]), "(?i)empty|no audio|invalid"),
+    "no samples": (audio_part(CLIP[:0]), "no samples|empty"),
     "undecodable": (audio_part(b"not audio" * 20), "(?i)audio"),
     "not base64": (linked("data:audio/wav;base64,?!"), "(?i)base64"),
     "not a number": (audio_part(np.full(RATE, np.nan, np.float32)), "(?i)finite|NaN"),
@@ -306,14 +316,22 @@ def test_bad_follow_up_is_a_400_and_spares_the_stored_response(server, fault, mo
     assert_same(second, chat(server, user(CLIP), answer, user("Again.")))
 
 
-@pytest.mark.parametrize(("seed", "mode"), list(enumerate(MODES, 30)))
-def test_audio_of_an_overlong_prompt_can_be_sent_again(server, seed, mode):
+@pytest.mark.parametrize(
+    ("seed", "options", "cause"),
+    [
+        (30, MODES["plain"], "(?i)length"),
+        (31, MODES["stream"], "(?i)length"),
+        (32, MODES["background"], "(?i)length"),
+        (33, {"truncation": "auto"}, "would split or drop"),
+    ],
+)
+def test_audio_of_an_overlong_prompt_can_be_sent_again(server, seed, options, cause):
     """The text fits the context until the audio's frames are added to it."""
     audio = sound(60 * RATE, seed=seed)
     room = server.client.models.list().data[0].max_model_len - 300
 
-    with pytest.raises(openai.BadRequestError, match="(?i)length"):
-        respond(server, user(audio, text("7" * room)), **MODES[mode])
+    with pytest.raises(openai.BadRequestError, match=cause):
+        respond(server, user(audio, text("7" * room)), **options)
 
     assert_same(respond(server, user(audio)), chat(server, user(audio)))
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import pytest
+from openai.types.responses import ResponseOutputMessage
 from pydantic import ValidationError
 
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
@@ -157,6 +158,26 @@ def test_harmony_refuses_audio_and_does_not_drop_it():
 
     with pytest.raises(VLLMValidationError, match="does not take audio"):
         response_input_to_harmony(item, [])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_empty_answer_stays_a_turn_of_the_history(streamed):
+    empty = ResponseOutputMessage(
+        id="msg_1", type="message", role="assistant", status="completed", content=[]
+    )
+    question = {"role": "user", "content": [linked(URL)]}
+
+    messages = construct_input_messages(
+        request_input="Again.",
+        prev_msg=[question],
+        prev_response_output=[] if streamed else [empty],
+    )
+
+    assert messages == [
+        question,
+        {"role": "assistant", "content": ""},
+        {"role": "user", "content": "Again."},
+    ]
 
 
 @pytest.mark.parametrize("name", ["wav", "mp3", "mpeg", "mp4", "flac", "x-m4a"])
