@@ -62,6 +62,7 @@ class Case(NamedTuple):
     model: str
     seconds: int
     folder: Path
+    engine_args: dict[str, Any]
 
 
 def write_checkpoint(case: Case) -> None:
@@ -82,7 +83,7 @@ def start_engine(case: Case) -> dict[str, Any]:
     )
     from vllm import LLM
 
-    args = dict(ENGINE_ARGS)
+    args = dict(case.engine_args)
     if case.model == VIBEVOICE:
         args["mm_processor_kwargs"] = {"chunk_length": case.seconds}
     profiled: list[int] = []
@@ -104,7 +105,7 @@ def start_engine(case: Case) -> dict[str, Any]:
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 
     if not profiled:
-        raise RuntimeError("The engine started without profiling the audio encoder.")
+        raise RuntimeError("The engine started without profiling an encoder.")
     return {
         "wall_s": wall,
         "cpu_s": cpu,
@@ -149,7 +150,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> Iterator[dict[str, Any]]
     checkout = Path.cwd()
     copy_with_old_models(checkout, args.before, scratch)
     cases = [
-        Case(model, seconds, scratch / f"{model}-{seconds}")
+        Case(model, seconds, scratch / f"{model}-{seconds}", args.engine_args)
         for model in args.models
         for seconds in MODELS[model][1]
     ]
@@ -188,6 +189,12 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--repeats", type=int, default=3, help="starts per median")
     parser.add_argument("--output", type=Path, required=True, help="a JSON file")
+    parser.add_argument(
+        "--engine-args",
+        type=lambda text: ENGINE_ARGS | json.loads(text),
+        default=ENGINE_ARGS,
+        help="a JSON object of arguments for LLM, laid over the benchmark's own",
+    )
     args = parser.parse_args()
     if args.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -199,7 +206,7 @@ def main() -> None:
                 label = f"{result['model']}, {result['seconds']} s, {name}"
                 tqdm.write(f"{label}: {describe(result[name])}")
             results.append(result)
-            report = {"engine_args": ENGINE_ARGS, "results": results}
+            report = {"engine_args": args.engine_args, "results": results}
             args.output.write_text(json.dumps(report, indent=2) + "\n")
 
 
