@@ -25,7 +25,7 @@ from pydantic import TypeAdapter
 
 from ...multimodal.media.audio_files import save
 from . import scripted
-from .audio import RATE, encode, sound
+from .audio import RATE, encode, sound, user
 from .scripted import SPEECH
 from .server import CPU_ENV, SMALL, serve
 
@@ -245,6 +245,15 @@ def test_bad_requests_are_named_and_leave_good_ones_unchanged(server):
         with pytest.raises(openai.BadRequestError, match=cause):
             bad.result()
         assert good.result().json()["text"] == TEXT
+
+
+def test_audio_of_a_refused_chat_can_be_transcribed(server):
+    data = encode(sound(RATE, seed=2))
+    with pytest.raises(openai.BadRequestError, match="temperature"):
+        server.client.chat.completions.create(
+            model="m", messages=[user(data)], temperature=-1
+        )
+    assert post(server, file=data).json()["text"] == TEXT
 
 
 def test_translation_is_refused(server):

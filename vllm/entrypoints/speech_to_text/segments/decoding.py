@@ -49,7 +49,26 @@ class Decoding:
 
     async def start(self) -> AsyncGenerator[TextDelta | Segment, None]:
         """Prepare the prompt now, so that a bad one fails before a stream begins."""
-        return self._run(await self._submit([], copy(self._params)))
+        return self._run(await self._generate([], self._params))
+
+    async def _generate(self, answer: list[int], params: SamplingParams) -> Outputs:
+        first = await self._submit(answer, copy(params))
+
+        async def outputs() -> Outputs:
+            async with aclosing(first):
+                result = await anext(first)
+                if result.outputs[0].finish_reason != "error":
+                    yield result
+                    async for result in first:
+                        yield result
+                    return
+            # The front end's cache counts audio as sent once it is rendered, even for
+            # a request that was then dropped. This error has put it right.
+            async with aclosing(await self._submit(answer, copy(params))) as second:
+                async for result in second:
+                    yield result
+
+        return outputs()
 
     def _good_tokens(self) -> tuple[list[int], int]:
         """The tokens behind the transcript so far, and the length of their text.
@@ -121,7 +140,7 @@ class Decoding:
             kept, length = await asyncio.to_thread(self._good_tokens)
             for event in await asyncio.to_thread(transcript.rewind, length):
                 yield event
-            outputs = await self._submit(kept, self._retry_params(attempt, len(kept)))
+            outputs = await self._generate(kept, self._retry_params(attempt, len(kept)))
 
         for event in await asyncio.to_thread(transcript.finish, looped):
             yield event
