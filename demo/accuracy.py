@@ -231,8 +231,6 @@ def score(clips: Sequence[Clip], answers: Sequence[str]) -> Score:
 
 def messages(clip: Clip, context: str = "") -> list[Any]:
     """The chat that asks for the clip's transcript."""
-    if clip.format not in ("wav", "mp3"):  # The only two that `input_audio` takes.
-        clip = Clip(encode(*clip.samples()), "wav", clip.segments)
     audio = {"data": pybase64.b64encode_as_string(clip.audio), "format": clip.format}
     parts: list[Any] = [{"type": "input_audio", "input_audio": audio}]
     if context:

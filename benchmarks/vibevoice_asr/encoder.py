@@ -7,9 +7,6 @@ It needs torch and Transformers, but not vLLM, and uses a GPU if there is one.
 
 import argparse
 import copy
-import ctypes
-import gc
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,44 +21,20 @@ from transformers import (
 )
 
 from . import report
+from .measure import DEVICE, Cost, measure
 from .standalone import encoder_module
 
 RATE = 24000
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PEER = "Transformers"
 
 Encode = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
-
-
-def _status_bytes(key: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * int(next(line for line in lines if line.startswith(key)).split()[1])
-
-
-def measure(work: Callable[[], object]) -> tuple[float, int]:
-    """Seconds taken, and the most bytes in use beyond those before."""
-    gc.collect()
-    if DEVICE.type == "cuda":
-        torch.accelerator.synchronize()
-        torch.accelerator.reset_peak_memory_stats()
-        before, start = torch.accelerator.memory_allocated(), time.perf_counter()
-        work()
-        torch.accelerator.synchronize()
-        peak = torch.accelerator.max_memory_allocated()
-        return time.perf_counter() - start, peak - before
-    # Return freed memory to the system, then reset its high-water mark.
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before, start = _status_bytes("VmRSS"), time.perf_counter()
-    work()
-    return time.perf_counter() - start, _status_bytes("VmHWM") - before
 
 
 def matmul_gflops(dtype: torch.dtype) -> float:
     """The best of several square products that are large enough to be fast."""
     size = 8192 if DEVICE.type == "cuda" else 4096
     a, b, out = torch.randn(3, size, size, device=DEVICE, dtype=dtype)
-    seconds = min(measure(lambda: torch.mm(a, b, out=out))[0] for _ in range(5))
+    seconds = min(measure(lambda: torch.mm(a, b, out=out)).seconds for _ in range(5))
     return 2 * size**3 / seconds / 1e9
 
 
@@ -133,7 +106,7 @@ def main() -> None:
         help="on longer recordings, run only ours in float32",
     )
     parser.add_argument(
-        "--repeats", type=int, default=5 if DEVICE.type == "cuda" else 1
+        "--repeats", type=int, default=5 if DEVICE.type == "cuda" else 2
     )
     parser.add_argument("--compile", action="store_true", help="add the compiled mode")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks/encoder"))
@@ -160,15 +133,28 @@ def main() -> None:
         for name in contenders
         if name == "ours float32" or max(lengths) <= args.all_up_to * RATE
     ]
-    rows: list[report.Row] = []
-    for case, name in (progress := tqdm(runs)):
+    # Repeats take turns, so that a slow spell of the machine falls on everyone.
+    short = [run for run in runs if sum(cases[run[0]]) <= args.all_up_to * RATE]
+    costs: dict[tuple[str, str], list[Cost]] = {run: [] for run in runs}
+    for case, name in (progress := tqdm(runs + short * (args.repeats - 1))):
         progress.set_description(f"{case}, {name}")
         clips = [0.05 * torch.randn(n, device=DEVICE) for n in cases[case]]
-        work = partial(contenders[name], clips)
-        seconds, extra = min(measure(work) for _ in range(args.repeats))
-        gflops = sum(cases[case]) / ours.hop_length * gflop_per_frame(ours) / seconds  # type: ignore[operator]
-        row = {"case": case, "contender": name, "seconds": seconds, "GFLOPS": gflops}
-        rows.append(row | {"extra MB": extra / 1e6})
+        costs[case, name].append(measure(partial(contenders[name], clips)))
+
+    gflop_per_sample = gflop_per_frame(ours) / VibeVoiceAcousticTokenizerEncoderConfig().hop_length
+    rows: list[report.Row] = []
+    for (case, name), tries in costs.items():
+        cost = min(tries)
+        rows.append(
+            {
+                "case": case,
+                "contender": name,
+                "seconds": cost.seconds,
+                "GFLOPS": sum(cases[case]) * gflop_per_sample / cost.seconds,
+                "extra MB": cost.allocated / 1e6,
+                "extra resident MB": cost.resident / 1e6,
+            }
+        )
 
     by_run = dict(zip(runs, rows))
     for (case, name), row in by_run.items():

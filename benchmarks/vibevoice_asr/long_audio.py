@@ -24,7 +24,8 @@ from tests.models.vibevoice_asr.server import Server, serve
 from tests.multimodal.media.audio_files import save
 
 from . import report
-from .watch import peak_of, tree_bytes
+from .measure import peak_of
+from .watch import tree_bytes
 
 KINDS: dict[str, dict[str, Any]] = {
     "AAC": {"format": "adts", "codec": "aac", "layout": "stereo"},

@@ -24,7 +24,8 @@ from tests.models.vibevoice_asr.server import serve
 
 from . import report
 from .contenders import Generate, Served
-from .watch import longest_stall, peak_of, tree_bytes
+from .measure import peak_of
+from .watch import longest_stall, tree_bytes
 
 GPU = torch.cuda.is_available()
 SERVERS = {"ours": "vllm", "Transformers back end": "transformers"}

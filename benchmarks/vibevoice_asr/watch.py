@@ -1,38 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Things that are watched from a thread while a benchmark's requests run."""
+"""What is watched of a server while a benchmark's requests run."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 import psutil
 
 from tests.models.vibevoice_asr.server import Server
 
-
-@dataclass
-class Peak:
-    value: float = 0.0
-
-
-@contextmanager
-def peak_of(read: Callable[[], float], interval: float = 0.02) -> Iterator[Peak]:
-    peak, done = Peak(read()), threading.Event()
-
-    def poll() -> None:
-        while not done.wait(interval):
-            peak.value = max(peak.value, read())
-
-    thread = threading.Thread(target=poll)
-    thread.start()
-    try:
-        yield peak
-    finally:
-        done.set()
-        thread.join()
+from .measure import Peak
 
 
 def tree_bytes(pid: int) -> int:

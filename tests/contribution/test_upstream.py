@@ -74,7 +74,8 @@ def test_every_patched_module_has_its_upstream_tests_listed():
 
 def test_upstreams_tests_of_the_patched_modules(tmp_path):
     files = [name for group in COVERAGE["group"] for name in group["tests"]]
-    skipped = [f"--deselect={name}" for name in COVERAGE["not-offline"]]
+    left_out = (group["except"] for group in COVERAGE["group"] if "except" in group)
+    skipped = ["-k", f"not ({' or '.join(left_out)})"]
     results = run_pytest([*files, *skipped], tmp_path, {"HF_HUB_OFFLINE": "1"})
     ran = {module for module, _, ran in results if ran}
     for name in files:

@@ -48,10 +48,10 @@ class Tiling(NamedTuple):
     @classmethod
     def for_device(cls, device: torch.device) -> "Tiling":
         if device.type == "cpu":
-            # A tile's feed-forward layer is shared out over the cores' L2 caches.
-            return cls(elements=2**16 * torch.get_num_threads(), rows=450)
+            # A megabyte a core: about its L2 cache, and far more than a call costs.
+            return cls(elements=2**18 * torch.get_num_threads(), rows=450)
         # A kernel must run for longer than it takes to launch.
-        return cls(elements=2**25, rows=2048)
+        return cls(elements=2**24, rows=2048)
 
 
 class AudioBatch:
@@ -129,7 +129,7 @@ class _Tile:
 def _linear(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: bool = False
 ) -> torch.Tensor:
-    if x.is_cpu and _HAS_ONEDNN:
+    if x.is_cpu and _HAS_ONEDNN and not torch.compiler.is_compiling():
         # oneDNN adds the bias and takes the GELU while the product is in registers.
         then, variant = ("gelu", "none") if gelu else ("none", "")
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], variant)
@@ -198,6 +198,12 @@ class _FeedForward(nn.Module):
         return _linear(x, self.linear2.weight, self.linear2.bias)
 
 
+def _add_scaled(x: torch.Tensor, y: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    # Written over `y`, which is still in the cache.
+    out = None if torch.compiler.is_compiling() or y.requires_grad else y
+    return torch.addcmul(x, y, scale, out=out)
+
+
 class VibeVoiceAsrBlock(nn.Module):
     """A ConvNeXt block, from `[context + time, width]` to `[time, width]`."""
 
@@ -217,10 +223,10 @@ class VibeVoiceAsrBlock(nn.Module):
 
     def mix(self, x: torch.Tensor) -> torch.Tensor:
         # The norm keeps zero rows zero, so the context can be added before it.
-        return torch.addcmul(x[self.context :], self.mixer(self.norm(x)), self.gamma)
+        return _add_scaled(x[self.context :], self.mixer(self.norm(x)), self.gamma)
 
     def feed_forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.addcmul(x, self.ffn(self.ffn_norm(x)), self.ffn_gamma)
+        return _add_scaled(x, self.ffn(self.ffn_norm(x)), self.ffn_gamma)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.feed_forward(self.mix(x))
