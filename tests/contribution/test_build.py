@@ -68,9 +68,12 @@ def test_gpu_wheel_is_the_official_one_with_our_work(tmp_path, monkeypatch):
     def contents(path):
         with ZipFile(path) as wheel:
             members = [m for m in wheel.infolist() if m.filename.startswith("vllm/")]
-            return {m.filename: (m.CRC, m.external_attr >> 22 & 1) for m in members}
+            programs = {m.filename for m in members if m.external_attr >> 22 & 1}
+            return {m.filename: m.CRC for m in members}, programs
 
-    ours, official = contents(tmp_path / name), contents(release.base_wheel())
+    ours, our_programs = contents(tmp_path / name)
+    official, programs = contents(release.base_wheel())
+    assert our_programs >= programs
     assert ours.keys() >= official.keys()
     patched = git("diff", "--name-only", checkout.RELEASE_TAG, "--", "vllm").split()
     added = [str(path) for path in checkout.our_files() if path.parts[0] == "vllm"]
