@@ -15,7 +15,7 @@ from pathlib import Path
 import huggingface_hub
 import torch
 from tqdm import tqdm
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from tests.models.vibevoice_asr import reference
 from tests.models.vibevoice_asr.audio import RATE, user
@@ -24,7 +24,8 @@ from tests.models.vibevoice_asr.server import serve
 from vllm.multimodal.media.audio_stream import load_audio_stream
 
 
-def vllm_answers(args: argparse.Namespace, flags: list[str]) -> list[str]:
+def vllm_answers(args: argparse.Namespace, flags: list[str]) -> list[list[int]]:
+    """As tokens, since a server holds back the bytes of an unfinished character."""
     answers = []
     with serve(args.model, f"--dtype={args.dtype}", *flags) as server:
         for path in tqdm(args.files, desc="vLLM"):
@@ -32,19 +33,15 @@ def vllm_answers(args: argparse.Namespace, flags: list[str]) -> list[str]:
                 model=args.model,
                 messages=[user(path.read_bytes())],
                 max_tokens=args.max_tokens,
+                extra_body={"return_token_ids": True},
             )
-            answers.append(completion.choices[0].message.content or "")
+            answers.append(completion.model_dump()["choices"][0]["token_ids"])
     return answers
 
 
-def transformers_answers(args: argparse.Namespace) -> list[str]:
-    folder = Path(args.model)
-    if not folder.is_dir():
-        folder = Path(huggingface_hub.snapshot_download(args.model))
-    has_tokenizer = (folder / "tokenizer.json").exists()
-    tokenizer = AutoTokenizer.from_pretrained(
-        folder if has_tokenizer else "Qwen/Qwen2.5-7B"
-    )
+def transformers_answers(
+    args: argparse.Namespace, folder: Path, tokenizer: PreTrainedTokenizerBase
+) -> list[str]:
     model = load_reference(folder, getattr(torch, args.dtype), tokenizer)
     model.to(torch.accelerator.current_accelerator(True) or "cpu")  # type: ignore[arg-type]
     return [
@@ -77,8 +74,15 @@ def main() -> int:
     )
     parser.add_argument("--max-tokens", type=int, default=24_000)
     args, flags = parser.parse_known_args()
-    ours = vllm_answers(args, flags)
-    return 1 if report(args.files, ours, transformers_answers(args)) else 0
+    folder = Path(args.model)
+    if not folder.is_dir():
+        folder = Path(huggingface_hub.snapshot_download(args.model))
+    source = folder if (folder / "tokenizer.json").exists() else "Qwen/Qwen2.5-7B"
+    tokenizer = AutoTokenizer.from_pretrained(source)
+
+    ours = tokenizer.batch_decode(vllm_answers(args, flags), skip_special_tokens=True)
+    theirs = transformers_answers(args, folder, tokenizer)
+    return 1 if report(args.files, ours, theirs) else 0
 
 
 if __name__ == "__main__":

@@ -141,7 +141,9 @@ def main() -> None:
         clips = [0.05 * torch.randn(n, device=DEVICE) for n in cases[case]]
         costs[case, name].append(measure(partial(contenders[name], clips)))
 
-    gflop_per_sample = gflop_per_frame(ours) / VibeVoiceAcousticTokenizerEncoderConfig().hop_length
+    gflop_per_sample = (
+        gflop_per_frame(ours) / VibeVoiceAcousticTokenizerEncoderConfig().hop_length
+    )
     rows: list[report.Row] = []
     for (case, name), tries in costs.items():
         cost = min(tries)
