@@ -7,7 +7,7 @@ import string
 import numpy as np
 import regex as re
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import PreTrainedTokenizerFast
+from transformers import TokenizersBackend
 
 from .model import SPECIAL_TOKENS, VOCABULARY_SIZE
 from .timeline import HOP, SAMPLE_RATE
@@ -66,7 +66,7 @@ def draw_context(rng: np.random.Generator) -> str:
     return str(rng.choice([", ", ", ", ",", " ", "\n"])).join(terms).strip()
 
 
-def build_tokenizer() -> PreTrainedTokenizerFast:
+def build_tokenizer() -> TokenizersBackend:
     """A byte-level BPE in which each word, digit and fixed piece is one token.
 
     Short sequences are most of why the decoder trains in minutes.
@@ -93,7 +93,7 @@ def build_tokenizer() -> PreTrainedTokenizerFast:
     )
     tokenizer.train_from_iterator(corpus, trainer)
     end_of_text, *others = SPECIAL_TOKENS
-    return PreTrainedTokenizerFast(
+    return TokenizersBackend(
         tokenizer_object=tokenizer,
         eos_token=end_of_text,
         pad_token=end_of_text,

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
-from transformers import PreTrainedTokenizerFast
+from transformers import TokenizersBackend
 from transformers.models.qwen2.modeling_qwen2 import apply_rotary_pos_emb
 
 from .lessons import Lesson, make_lesson
@@ -71,7 +71,7 @@ class Writing(Objective[Lesson]):
     batch_size = 16
 
     def __init__(
-        self, model: Model, tokenizer: PreTrainedTokenizerFast, stock: Stock
+        self, model: Model, tokenizer: TokenizersBackend, stock: Stock
     ) -> None:
         super().__init__()
         self.model = model
