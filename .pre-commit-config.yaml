@@ -6,7 +6,7 @@ repos:
     hooks:
       - id: ruff-check
         name: ruff check
-        entry: tools/in-checkout ruff check --
+        entry: tools/in-checkout ruff check --config 'src=[".", "../..", "../../tools"]' --
         language: system
         types: [python]
         require_serial: true

@@ -11,6 +11,7 @@ from zipfile import ZipFile
 import pytest
 import regex as re
 from packaging.requirements import Requirement
+
 from vllm_build import checkout, package, release, series, trial
 from vllm_build.checkout import CHECKOUT, git
 from vllm_build.release import ROOT

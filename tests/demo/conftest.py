@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+
 from demo import accuracy
 
 from ..models.vibevoice_asr.conftest import should_do_global_cleanup_after_test  # noqa: F401

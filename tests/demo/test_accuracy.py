@@ -7,9 +7,9 @@ from uuid import uuid4
 
 import pytest
 import torch
-from demo import accuracy
 from transformers import AutoTokenizer
 
+from demo import accuracy
 from examples.speech_to_text.vibevoice_asr import offline
 from vllm import SamplingParams
 from vllm.model_executor.models.vibevoice_asr_encoder import (

@@ -8,6 +8,7 @@ import time
 
 import psutil
 import regex as re
+
 from demo import accuracy
 
 COMMAND = [sys.executable, "-m", "demo"]

@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import pytest
 import srt
-from demo import accuracy
 
+from demo import accuracy
 from examples.speech_to_text.vibevoice_asr import subtitle_client
 
 from ..multimodal.media.audio_files import KINDS, save
