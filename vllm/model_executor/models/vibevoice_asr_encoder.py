@@ -24,7 +24,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
+_ONEDNN_DTYPES: set[torch.dtype] = set()
+if torch.backends.mkldnn.is_available():
+    _ONEDNN_DTYPES.add(torch.float32)
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        _ONEDNN_DTYPES.add(torch.bfloat16)
 
 
 class EncoderConfig(Protocol):
@@ -129,7 +133,7 @@ class _Tile:
 def _linear(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: bool = False
 ) -> torch.Tensor:
-    if x.is_cpu and _HAS_ONEDNN and not torch.compiler.is_compiling():
+    if x.is_cpu and x.dtype in _ONEDNN_DTYPES and not torch.compiler.is_compiling():
         # oneDNN adds the bias and takes the GELU while the product is in registers.
         then, variant = ("gelu", "none") if gelu else ("none", "")
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], variant)
