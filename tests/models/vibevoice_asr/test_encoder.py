@@ -3,7 +3,6 @@
 """The audio tower against Transformers', on a GPU where there is one."""
 
 import weakref
-from contextlib import ExitStack
 
 import pytest
 import torch
@@ -95,22 +94,61 @@ def test_any_span_equals_that_part_of_the_whole(span):
     torch.testing.assert_close(module(batch, span), whole, atol=1e-4, rtol=0)
 
 
-def test_short_clips_share_their_products_and_none_is_on_padding():
+def test_unfolded_blocks_agree(monkeypatch):
+    """They are what a GPU runs."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    ours, theirs = pair(SMALL)
+    batch = waveforms(1, 20 * 3200 + 5, 100, 9 * 3200)
+    for latents, waveform in zip(ours(batch, Tiling(40_000, 7)), batch, strict=True):
+        torch.testing.assert_close(
+            latents, expected(theirs, waveform), atol=1e-4, rtol=0
+        )
+
+
+def test_folding_leaves_the_weights_as_loaded_and_follows_updates():
+    ours, theirs = pair(SMALL)
+    (waveform,) = waveforms(10_000)
+    ours([waveform])
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=0, rtol=0)
+
+    randomize(theirs.cpu(), seed=1)
+    ours.load_state_dict(theirs.to(DEVICE).state_dict())
+    torch.testing.assert_close(
+        ours([waveform])[0], expected(theirs, waveform), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("tiling", TILINGS)
+def test_nothing_of_one_recording_reaches_the_next(tiling):
     ours, _ = pair(SMALL)
+    before, between, after = waveforms(5000, 9600, 100)
+    latents = ours([before, between * torch.nan, after], tiling)
+    assert [bool(item.isfinite().all()) for item in latents] == [True, False, True]
 
-    def rows_in_each_product(batch):
-        rows = []
-        with ExitStack() as hooks:
-            for name, module in ours.named_modules():
-                if name.endswith("ffn_norm"):
-                    hook = lambda module, args: rows.append(len(args[0]))
-                    hooks.enter_context(module.register_forward_pre_hook(hook))
-            ours(batch, Tiling(10**9, 1))
-        return rows
 
-    batch = rows_in_each_product(waveforms(3200, 64000, 6400))
-    assert batch == rows_in_each_product(waveforms(73600))
-    assert (len(batch), batch[-1]) == (sum(SMALL.depths), 23)
+class Products(TorchDispatchMode):
+    """The size of each linear layer's output."""
+
+    def __init__(self):
+        super().__init__()
+        self.shapes = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if function.overloadpacket.__name__ in ("addmm", "_linear_pointwise"):
+            self.shapes.append(tuple(result.shape))
+        return result
+
+
+@pytest.mark.parametrize("folded", [True, False])
+def test_short_clips_share_their_products_and_none_is_on_padding(folded, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", folded)
+    ours, _ = pair(SMALL)
+    with Products() as products:
+        ours(waveforms(3200, 64000, 6400), Tiling(10**9, 1))
+    stages = zip(SMALL.depths, ours.rows_per_frame, ours.widths, strict=True)
+    for depth, rows, width in stages:
+        assert products.shapes.count((23 * rows, 4 * width)) == depth
 
 
 class PeakMemory(TorchDispatchMode):

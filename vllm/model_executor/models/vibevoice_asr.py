@@ -71,11 +71,13 @@ def _compiled_block_class(width: int) -> type[VibeVoiceAsrBlock]:
 
     name = f"VibeVoiceAsrBlock{width}"
     forward.__qualname__ = f"{name}.forward"
+    is_compiled = property(lambda self: not self.do_not_compile)
+    members = {"forward": forward, "is_compiled": is_compiled}
     return support_torch_compile(
         dynamic_arg_dims={"x": 0},
         enable_if=should_torch_compile_mm_encoder,
         is_encoder=True,
-    )(type(name, (VibeVoiceAsrBlock,), {"forward": forward}))
+    )(type(name, (VibeVoiceAsrBlock,), members))
 
 
 def _make_block(config: EncoderConfig, width: int) -> VibeVoiceAsrBlock:

@@ -18,7 +18,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import torch
 import torch.nn.functional as F
@@ -29,6 +29,10 @@ if torch.backends.mkldnn.is_available():
     _ONEDNN_DTYPES.add(torch.float32)
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():
         _ONEDNN_DTYPES.add(torch.bfloat16)
+# Where oneDNN has a kernel that adds a convolution to its destination.
+_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+# In wider stages the matrix products take all the time, and fusing gains nothing.
+_NARROW = 256
 
 
 class EncoderConfig(Protocol):
@@ -52,8 +56,9 @@ class Tiling(NamedTuple):
     @classmethod
     def for_device(cls, device: torch.device) -> "Tiling":
         if device.type == "cpu":
-            # A megabyte a core: about its L2 cache, and far more than a call costs.
-            return cls(elements=2**18 * torch.get_num_threads(), rows=450)
+            # A megabyte a core is about its L2 cache. Under 4 MB in all, the time
+            # between calls outweighs what the cache saves.
+            return cls(elements=2**18 * max(4, torch.get_num_threads()), rows=450)
         # A kernel must run for longer than it takes to launch.
         return cls(elements=2**24, rows=2048)
 
@@ -98,6 +103,7 @@ class _Tile:
         starts: list[int],
         device: torch.device,
     ) -> None:
+        self.starts = starts
         self._tails = tails
         self._continues = 0 not in starts
         inner = [start for start in starts if start]
@@ -126,8 +132,24 @@ class _Tile:
             extended = x.new_zeros(added + len(x), x.shape[1])
             extended[context:].index_copy_(0, rows, x)
         extended[:context] = self._tails.get(owner, 0) if self._continues else 0
-        self._tails[owner] = extended[len(extended) - context :].clone()
+        tail = extended[len(extended) - context :]
+        if owner in self._tails:
+            # Small blocks that are allocated anew would fragment the heap.
+            self._tails[owner].copy_(tail)
+        else:
+            self._tails[owner] = tail.clone()
         return extended, rows
+
+
+def _image(x: torch.Tensor) -> torch.Tensor:
+    """`[time, width]` as a channels-last image of height 1."""
+    return x[None, None].permute(0, 3, 1, 2)
+
+
+def _convolve(x: torch.Tensor, conv: nn.Conv1d) -> torch.Tensor:
+    weight, stride = conv.weight[:, :, None], (1, *conv.stride)
+    y = F.conv2d(_image(x), weight, conv.bias, stride, groups=conv.groups)
+    return y[0, :, 0].T.contiguous()
 
 
 def _linear(
@@ -155,6 +177,10 @@ class _Conv(nn.Module):
     def forward(self, x: torch.Tensor, tile: _Tile) -> torch.Tensor:
         # With `stride` rows folded into one, the convolution has a stride of 1.
         x, rows = tile.extend(self, x.view(len(x) // self.stride, -1), self.context)
+        inputs, outputs = self.conv.in_channels, self.conv.out_channels
+        if rows is None and x.is_cpu and 1 < inputs < outputs <= _NARROW:
+            # Copying so many windows costs more than rearranging so few weights.
+            return _convolve(x.view(-1, inputs), self.conv)
         windows = x.unfold(0, self.context + 1, 1).mT.flatten(1)
         windows = windows.contiguous() if rows is None else windows[rows]
         return _linear(windows, self.conv.weight.mT.flatten(1), self.conv.bias)
@@ -186,9 +212,7 @@ class _DepthwiseConv(nn.Module):
             taps = enumerate(weight[:, 0].T.float())
             total = reduce(torch.add, (x[i : i + length] * w for i, w in taps))
             return (total + bias).to(x.dtype)
-        # `[time, width]` is a channels-last image of height 1.
-        image = x[None, None].permute(0, 3, 1, 2)
-        return F.conv2d(image, weight[:, None], bias, groups=x.shape[1])[0, :, 0].T
+        return _convolve(x, self.conv)
 
 
 class _FeedForward(nn.Module):
@@ -211,8 +235,7 @@ def _add_scaled(x: torch.Tensor, y: torch.Tensor, scale: torch.Tensor) -> torch.
 class VibeVoiceAsrBlock(nn.Module):
     """A ConvNeXt block, from `[context + time, width]` to `[time, width]`."""
 
-    # In wider blocks the matrix products take all the time, and fusing gains nothing.
-    MAX_COMPILED_WIDTH = 256
+    MAX_COMPILED_WIDTH = _NARROW
 
     def __init__(self, config: EncoderConfig, width: int) -> None:
         super().__init__()
@@ -225,6 +248,10 @@ class VibeVoiceAsrBlock(nn.Module):
         self.ffn = _FeedForward(width, config.ffn_expansion * width)
         self.ffn_gamma = nn.Parameter(torch.empty(width))
 
+    @property
+    def is_compiled(self) -> bool:
+        return self._compiled_call_impl is not None
+
     def mix(self, x: torch.Tensor) -> torch.Tensor:
         # The norm keeps zero rows zero, so the context can be added before it.
         return _add_scaled(x[self.context :], self.mixer(self.norm(x)), self.gamma)
@@ -236,6 +263,76 @@ class VibeVoiceAsrBlock(nn.Module):
         return self.feed_forward(self.mix(x))
 
 
+class _FoldedBlock:
+    """A narrow block as a CPU runs it fastest: in place, in half the passes.
+
+    The norms' weights and the layer scales are folded into copies of the weights
+    beside them, and oneDNN adds each branch straight to the residual. The copies
+    are small and last for one pass, so the parameters stay as they were loaded.
+    """
+
+    def __init__(self, block: VibeVoiceAsrBlock) -> None:
+        conv, up, down = block.mixer.conv, block.ffn.linear1, block.ffn.linear2
+        assert conv.bias is not None and block.norm.eps is not None
+        # `_normalize` divides by the root of the sum, not of the mean.
+        root = block.width**0.5
+        self._eps = conv.weight.new_tensor(block.width * block.norm.eps)
+        scale = root * block.norm.weight * block.gamma
+        self._mixer = (conv.weight * scale[:, None, None])[:, None]
+        self._mixer_bias = conv.bias * block.gamma
+        self._up = up.weight * (root * block.ffn_norm.weight)
+        self._up_bias = up.bias
+        self._down = (down.weight * block.ffn_gamma[:, None])[:, :, None, None]
+        self._down_bias = down.bias * block.ffn_gamma
+        self._tail = conv.weight.new_zeros(block.context, block.width)
+
+    @staticmethod
+    def suits(block: VibeVoiceAsrBlock) -> bool:
+        weight = block.gamma
+        return (
+            _X86
+            and weight.is_cpu
+            and weight.dtype == torch.float32
+            and torch.backends.mkldnn.is_available()
+            and torch.backends.mkldnn.enabled
+            and block.width <= _NARROW
+            and not (block.is_compiled or torch.is_grad_enabled())
+        )
+
+    def _normalize(self, x: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+        norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        return torch.mul(x, torch.addcmul(self._eps, norm, norm).rsqrt_(), out=out)
+
+    @staticmethod
+    def _add_convolved(
+        x: torch.Tensor,
+        source: torch.Tensor,
+        weight: torch.Tensor,
+        bias: torch.Tensor,
+        groups: int,
+    ) -> None:
+        shape = [0, 0], [1, 1], [1, 1], groups  # Padding, stride, dilation.
+        then = "add", None, None, (), None
+        torch.ops.mkldnn._convolution_pointwise_.binary(
+            _image(x), _image(source), weight, bias, *shape, *then
+        )
+
+    def update(self, x: torch.Tensor, scratch: torch.Tensor, starts: list[int]) -> None:
+        """Write the block's output over `x`. `scratch` has `context` more rows."""
+        context, width = self._tail.shape
+        normed = self._normalize(x, out=scratch[context:])
+        for start, stop in pairwise(sorted({0, *starts, len(x)})):
+            # This overwrites the end of the recording before, which is done with.
+            source = scratch[start : context + stop]
+            source[:context] = 0 if start in starts else self._tail
+            self._add_convolved(
+                x[start:stop], source, self._mixer, self._mixer_bias, width
+            )
+        self._tail.copy_(scratch[len(x) :])
+        hidden = _linear(self._normalize(x, normed), self._up, self._up_bias, gelu=True)
+        self._add_convolved(x, hidden, self._down, self._down_bias, 1)
+
+
 BlockFactory = Callable[[EncoderConfig, int], VibeVoiceAsrBlock]
 
 
@@ -245,13 +342,36 @@ class _Stage(nn.Module):
         self.conv = conv
         self.stage = nn.ModuleList(blocks)
 
+    @property
+    def blocks(self) -> list[VibeVoiceAsrBlock]:
+        return cast(list[VibeVoiceAsrBlock], list(self.stage))
+
     def forward(self, x: torch.Tensor, tile: _Tile) -> torch.Tensor:
         x = self.conv(x, tile)
-        for block in self.stage:
-            assert isinstance(block, VibeVoiceAsrBlock)
+        for block in self.blocks:
             x, rows = tile.extend(block, x, block.context)
             x = block(x) if rows is None else block.feed_forward(block.mix(x)[rows])
         return x
+
+
+class _FoldedStage:
+    def __init__(self, conv: _Conv, blocks: list[VibeVoiceAsrBlock]) -> None:
+        self._conv = conv
+        self._context = blocks[0].context
+        self._blocks = [_FoldedBlock(block) for block in blocks]
+
+    def __call__(self, x: torch.Tensor, tile: _Tile) -> torch.Tensor:
+        x = self._conv(x, tile)
+        scratch = x.new_empty(self._context + len(x), x.shape[1])
+        for block in self._blocks:
+            block.update(x, scratch, tile.starts)
+        return x
+
+
+def _fastest(stage: _Stage) -> _Stage | _FoldedStage:
+    blocks = stage.blocks
+    fold = blocks and all(map(_FoldedBlock.suits, blocks))
+    return _FoldedStage(stage.conv, blocks) if fold else stage
 
 
 def _split(frames: range, most: int) -> Iterator[range]:
@@ -310,7 +430,8 @@ class _Pass:
         self._encoder = encoder
         self._batch = batch
         self._weight = encoder.head.conv.weight
-        self._stages = [encoder.stem, *encoder.conv_layers]
+        stages = cast(list[_Stage], [encoder.stem, *encoder.conv_layers])
+        self._stages = [_fastest(stage) for stage in stages]
         self._tails: dict[nn.Module, torch.Tensor] = {}
         tiling = tiling or Tiling.for_device(self._weight.device)
         self._tile_frames = [
