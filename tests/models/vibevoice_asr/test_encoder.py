@@ -87,6 +87,21 @@ def test_bf16_errs_no_more_than_transformers():
     assert (ours.bfloat16()([waveform])[0].float() - exact).norm() < 1.05 * their_error
 
 
+@pytest.mark.parametrize("folded", [True, False])
+def test_bf16_weights_err_no_more_in_tiles_and_batches(folded, monkeypatch):
+    """The published weights are in BF16, so every rounding is the encoder's own."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", folded)
+    ours, theirs = pair(SMALL)
+    batch = waveforms(60_000, 100, 40_000)
+
+    def reference(dtype):
+        return torch.cat([expected(theirs.bfloat16().to(dtype), w) for w in batch])
+
+    exact = reference(torch.float32)
+    latents = torch.cat(ours.bfloat16()(batch, Tiling(40_000, 7))).float()
+    assert (latents - exact).norm() < (reference(torch.bfloat16) - exact).norm()
+
+
 @pytest.mark.parametrize("span", [range(0, 3), range(60, 85), range(79, 95), range(0)])
 def test_any_span_equals_that_part_of_the_whole(span):
     module, batch = tower(), AudioBatch(waveforms(80 * 3200, 100, 14 * 3200), 3200)

@@ -276,11 +276,12 @@ class _FoldedBlock:
         assert conv.bias is not None and block.norm.eps is not None
         # `_normalize` divides by the root of the sum, not of the mean.
         root = block.width**0.5
-        self._eps = conv.weight.new_tensor(block.width * block.norm.eps)
-        scale = root * block.norm.weight * block.gamma
-        self._mixer = (conv.weight * scale[:, None, None])[:, None]
+        self._eps = torch.tensor(block.width * block.norm.eps, dtype=torch.float32)
+        # The scales are in float32, so that a BF16 weight is rounded only once.
+        scale = root * block.norm.weight.float() * block.gamma
+        self._mixer = (conv.weight * scale[:, None, None]).to(conv.weight)[:, None]
         self._mixer_bias = conv.bias * block.gamma
-        self._up = up.weight * (root * block.ffn_norm.weight)
+        self._up = (up.weight * (root * block.ffn_norm.weight.float())).to(up.weight)
         self._up_bias = up.bias
         self._down = (down.weight * block.ffn_gamma[:, None])[:, :, None, None]
         self._down_bias = down.bias * block.ffn_gamma
@@ -292,16 +293,16 @@ class _FoldedBlock:
         return (
             _X86
             and weight.is_cpu
-            and weight.dtype == torch.float32
-            and torch.backends.mkldnn.is_available()
+            and weight.dtype in _ONEDNN_DTYPES
             and torch.backends.mkldnn.enabled
             and block.width <= _NARROW
             and not (block.is_compiled or torch.is_grad_enabled())
         )
 
     def _normalize(self, x: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-        norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-        return torch.mul(x, torch.addcmul(self._eps, norm, norm).rsqrt_(), out=out)
+        norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+        scale = torch.addcmul(self._eps, norm, norm).rsqrt_()
+        return torch.mul(x, scale.to(x.dtype), out=out)
 
     @staticmethod
     def _add_convolved(
