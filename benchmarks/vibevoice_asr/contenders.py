@@ -5,8 +5,8 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from tests.models.vibevoice_asr import reference
 from tests.models.vibevoice_asr.audio import RATE, user
 from tests.models.vibevoice_asr.server import Server
 
+from .bench_serve import Request, bench_serve
+
 TOKENS_PER_MINUTE = 300
 
 
@@ -25,6 +27,9 @@ class Timing:
     """When each token of one answer came, in seconds after it was asked for."""
 
     tokens: Sequence[float]
+    start: float = 0.0
+    """When it was asked for, on a clock that the other answers share."""
+    prompt_tokens: int | None = None
 
     @property
     def first_segment(self) -> float:
@@ -43,7 +48,6 @@ class Served:
     def _stream(self, audio: np.ndarray, context: str | None) -> Iterator[int]:
         for chunk in self.server.client.chat.completions.create(
             model=self.model,
-            # The client's own sentence, as only we can fill in the duration.
             messages=[user(audio, reference.sentence(len(audio), context))],
             temperature=0,
             max_tokens=output_tokens(audio),
@@ -56,11 +60,20 @@ class Served:
         start = time.perf_counter()
         tokens = [time.perf_counter() - start for _ in self._stream(audio, context)]
         assert len(tokens) == output_tokens(audio)
-        return Timing(tokens)
+        return Timing(tokens, start)
 
     def run(self, audios: Sequence[np.ndarray], concurrency: int) -> list[Timing]:
-        with ThreadPoolExecutor(concurrency) as pool:
-            return list(pool.map(self.time_one, audios))
+        # The client's own sentence, as only we can fill in the duration.
+        requests = [
+            Request(audio, reference.sentence(len(audio)), output_tokens(audio))
+            for audio in audios
+        ]
+        result = bench_serve(self.server.url, self.model, requests, concurrency)
+        columns = (result[k] for k in ("ttfts", "itls", "start_times", "input_lens"))
+        return [
+            Timing(list(accumulate(gaps, initial=first)), start, prompt_tokens)
+            for first, gaps, start, prompt_tokens in zip(*columns)
+        ]
 
 
 class _Clock(BaseStreamer):
@@ -98,7 +111,10 @@ class Generate:
             max_new_tokens=longest,
             streamer=clock,
         )
-        return [Timing(clock.times[: output_tokens(audio)]) for audio in audios]
+        return [
+            Timing(clock.times[: output_tokens(audio)], clock.start, int(mask.sum()))
+            for audio, mask in zip(audios, text.attention_mask)
+        ]
 
     def run(self, audios: Sequence[np.ndarray], concurrency: int) -> list[Timing]:
         starts = range(0, len(audios), concurrency)

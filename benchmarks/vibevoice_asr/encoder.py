@@ -34,7 +34,9 @@ def matmul_gflops(dtype: torch.dtype) -> float:
     """The best of several square products that are large enough to be fast."""
     size = 8192 if DEVICE.type == "cuda" else 4096
     a, b, out = torch.randn(3, size, size, device=DEVICE, dtype=dtype)
-    seconds = min(measure(lambda: torch.mm(a, b, out=out)).seconds for _ in range(5))
+    # On some CPUs, the library that the encoder calls is faster than torch's BLAS.
+    ways = partial(torch.mm, a, b, out=out), partial(encoder_module._linear, a, b, None)
+    seconds = min(measure(way).seconds for way in ways * 2)
     return 2 * size**3 / seconds / 1e9
 
 
@@ -71,6 +73,7 @@ def build(compile_blocks: bool) -> tuple[dict[str, Encode], nn.Module]:
     for weight in theirs.parameters():
         if weight.ndim > 1:
             weight.normal_(0, weight[0].numel() ** -0.5)
+    theirs.bfloat16().float()  # The published weights are BF16 values.
     with DEVICE:
         ours = encoder_module.VibeVoiceAsrEncoder(config)
     ours.load_state_dict(theirs.state_dict())
@@ -106,7 +109,7 @@ def main() -> None:
         help="on longer recordings, run only ours in float32",
     )
     parser.add_argument(
-        "--repeats", type=int, default=5 if DEVICE.type == "cuda" else 2
+        "--repeats", type=int, default=5 if DEVICE.type == "cuda" else 3
     )
     parser.add_argument("--compile", action="store_true", help="add the compiled mode")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks/encoder"))
@@ -125,7 +128,6 @@ def main() -> None:
     outputs = {name: encode(probe)[0].float() for name, encode in contenders.items()}
     exact = outputs[f"{PEER} float32"]
     errors = {k: float((v - exact).norm() / exact.norm()) for k, v in outputs.items()}
-    rate = matmul_gflops(torch.float32)
 
     runs = [
         (case, name)
@@ -136,10 +138,13 @@ def main() -> None:
     # Repeats take turns, so that a slow spell of the machine falls on everyone.
     short = [run for run in runs if sum(cases[run[0]]) <= args.all_up_to * RATE]
     costs: dict[tuple[str, str], list[Cost]] = {run: [] for run in runs}
+    rate = 0.0
     for case, name in (progress := tqdm(runs + short * (args.repeats - 1))):
         progress.set_description(f"{case}, {name}")
         clips = [0.05 * torch.randn(n, device=DEVICE) for n in cases[case]]
         costs[case, name].append(measure(partial(contenders[name], clips)))
+        if name == "ours float32":
+            rate = max(rate, matmul_gflops(torch.float32))
 
     gflop_per_sample = (
         gflop_per_frame(ours) / VibeVoiceAcousticTokenizerEncoderConfig().hop_length

@@ -9,7 +9,6 @@ and random weights. Flags that are not listed here go to both servers.
 import argparse
 import os
 import tempfile
-import time
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -24,7 +23,8 @@ from tests.models.vibevoice_asr.server import serve
 
 from . import report
 from .contenders import Generate, Served
-from .measure import peak_of
+from .measure import DEVICE, peak_of
+from .standalone import encoder_module
 from .watch import longest_stall, tree_bytes
 
 GPU = torch.cuda.is_available()
@@ -35,9 +35,11 @@ Cases = dict[str, tuple[int, list[float]]]
 
 def make_cases(args: argparse.Namespace) -> Cases:
     cases: Cases = {f"{s:g} s, 1 at once": (1, [s] * args.rounds) for s in args.seconds}
+    # The same lengths at every concurrency, so that the rows can be compared.
+    clips = max(args.concurrency, default=0) * args.rounds
+    lengths = np.linspace(args.mixed[0], args.mixed[1], clips)
+    shuffled = np.random.default_rng(0).permutation(lengths).tolist()
     for concurrency in args.concurrency:
-        lengths = np.linspace(args.mixed[0], args.mixed[1], concurrency * args.rounds)
-        shuffled = np.random.default_rng(0).permutation(lengths).tolist()
         cases[f"mixed, {concurrency} at once"] = (concurrency, shuffled)
     return cases
 
@@ -58,9 +60,9 @@ def run_cases(
     for case, (concurrency, lengths) in tqdm(cases.items(), desc=name):
         audios = [sound(round(seconds * RATE), next(seeds)) for seconds in lengths]
         with peak_of(lambda: memory_bytes(contender.pid), interval=0.5) as memory:
-            start = time.perf_counter()
             timings = contender.run(audios, concurrency)
-            elapsed = time.perf_counter() - start
+        start = min(timing.start for timing in timings)
+        elapsed = max(timing.start + timing.tokens[-1] for timing in timings) - start
         latencies = [timing.tokens[-1] for timing in timings]
         yield {
             "case": case,
@@ -71,6 +73,7 @@ def run_cases(
             "p50 s": float(np.percentile(latencies, 50)),
             "p99 s": float(np.percentile(latencies, 99)),
             "peak GB": memory.value / 1e9,
+            "prompt tokens": sum(timing.prompt_tokens or 0 for timing in timings),
         }
 
 
@@ -120,11 +123,13 @@ def benchmark(args: argparse.Namespace, model: str, flags: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--model", help="in the -HF layout, which the peers need")
-    parser.add_argument("--dtype", default="bfloat16" if GPU else "float32")
+    # Emulated BF16 would slow the peers down and not us, which would flatter us.
+    dtype = encoder_module.VibeVoiceAsrAudioTower.dtype_for(torch.bfloat16, DEVICE.type)
+    parser.add_argument("--dtype", default=str(dtype).removeprefix("torch."))
     parser.add_argument("--seconds", type=float, nargs="*", default=[10, 60])
-    parser.add_argument("--concurrency", type=int, nargs="*", default=[4, 16])
+    parser.add_argument("--concurrency", type=int, nargs="*", default=[1, 4, 16])
     parser.add_argument(
-        "--mixed", type=float, nargs=2, default=[2, 6], metavar=("SHORTEST", "LONGEST")
+        "--mixed", type=float, nargs=2, default=[2, 10], metavar=("SHORTEST", "LONGEST")
     )
     parser.add_argument("--rounds", type=int, default=8 if GPU else 1)
     parser.add_argument("--stall-seconds", type=float, default=3600 if GPU else 60)
