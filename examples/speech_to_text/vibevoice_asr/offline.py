@@ -20,6 +20,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 def transcribe(llm: LLM, path: Path, hotwords: str | None = None) -> list[Segment]:
     config = llm.model_config
     limits = Model.get_audio_limits(config)
+    limits.measure(path)  # Refuses too long a recording before it costs memory.
     audio = limits.decode(path)
     stt_config = Model.get_speech_to_text_config(config, "transcribe")
     params = SpeechToTextParams(audio, stt_config, config, hotwords=hotwords)

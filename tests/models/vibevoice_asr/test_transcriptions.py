@@ -169,6 +169,13 @@ def test_loop_is_retried_three_times_from_the_prefix_cache(server):
     assert server.metric(hits) - before >= 3 * 384
 
 
+@pytest.mark.parametrize("likeliest", [{"top_k": 1}, {"top_p": 0.1}])
+def test_retries_keep_the_requests_sampling(server, likeliest):
+    # Only a token other than the likeliest ends this loop.
+    response = post(server, "word loop", MINUTE, temperature=0.2, extra_body=likeliest)
+    assert response.headers["x-finish-reason"] == "repetition"
+
+
 def wait_until_running(server, count):
     deadline = time.monotonic() + 20
     while server.metric("vllm:num_requests_running") != count:

@@ -89,7 +89,9 @@ class Decoding:
         assert first.max_tokens is not None
         return SamplingParams(
             temperature=max(first.temperature, _RETRY_TEMPERATURES[attempt]),
-            top_p=_RETRY_TOP_P,
+            top_p=min(first.top_p, _RETRY_TOP_P),
+            top_k=first.top_k,
+            min_p=first.min_p,
             # Seeded, so that the same request gives the same transcript.
             seed=(first.seed or 0) ^ attempt,
             max_tokens=max(1, first.max_tokens - kept_tokens),
