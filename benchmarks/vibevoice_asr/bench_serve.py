@@ -31,7 +31,7 @@ def _write_dataset(path: Path, requests: Sequence[Request]) -> None:
 
 
 def bench_serve(
-    url: str, model: str, requests: Sequence[Request], concurrency: int
+    url: str, tokenizer: str, requests: Sequence[Request], concurrency: int
 ) -> dict[str, Any]:
     """Its detailed result, whose lists are in the order of `requests`."""
     with tempfile.TemporaryDirectory() as folder:
@@ -40,7 +40,7 @@ def bench_serve(
         command = [
             *(str(Path(sys.executable).with_name("vllm")), "bench", "serve"),
             f"--base-url={url}",
-            f"--model={model}",
+            f"--tokenizer={tokenizer}",
             "--backend=openai-chat",
             "--endpoint=/v1/chat/completions",
             "--enable-multimodal-chat",

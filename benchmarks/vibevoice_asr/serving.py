@@ -9,6 +9,7 @@ and random weights. Flags that are not listed here go to both servers.
 import argparse
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -18,8 +19,8 @@ import torch
 from tqdm import tqdm
 
 from tests.models.vibevoice_asr import checkpoints
-from tests.models.vibevoice_asr.audio import RATE, sound
-from tests.models.vibevoice_asr.server import serve
+from tests.models.vibevoice_asr.audio import RATE, sound, user
+from tests.models.vibevoice_asr.server import encoder_cache_flag, serve
 
 from . import report
 from .contenders import Generate, Served
@@ -89,6 +90,30 @@ def stall_and_reuse(ours: Served, seconds: float) -> dict[str, float]:
     }
 
 
+def stall_with_separate_encoder(
+    model: str, flags: list[str], env: dict[str, str], seconds: float
+) -> dict[str, float]:
+    """As vLLM's proxy does it: first to the encoder's server, then to the other."""
+    audio = sound(round(seconds * RATE), seed=10**6)
+    # The CPU runner refuses `ec_producer`, which leaves the decoder out.
+    role = "ec_producer" if GPU else "ec_both"
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        serve(model, *flags, encoder_cache_flag(role, cache), env=env) as encoder,
+        serve(model, *flags, encoder_cache_flag("ec_consumer", cache), env=env) as main,
+        longest_stall(main, model) as stall,
+    ):
+        start = time.perf_counter()
+        encoder.client.chat.completions.create(
+            model=model, messages=[user(audio)], max_tokens=1
+        )
+        timing = Served(main, model).time_one(audio)
+    return {
+        "longest stall with a separate encoder, s": stall.value,
+        "first token with it, s": timing.start + timing.tokens[0] - start,
+    }
+
+
 def benchmark(args: argparse.Namespace, model: str, flags: list[str]) -> None:
     cases, facts = make_cases(args), {}
     rows: list[report.Row] = []
@@ -108,6 +133,8 @@ def benchmark(args: argparse.Namespace, model: str, flags: list[str]) -> None:
             rows += run_cases(name, contender, cases)
             if name == "ours":
                 facts = stall_and_reuse(contender, args.stall_seconds)
+    if getattr(args, "separate_encoder", False):
+        facts |= stall_with_separate_encoder(model, flags, env, args.stall_seconds)
     rows += run_cases("generate", Generate(model, args.dtype), cases)
 
     ours = {row["case"]: row for row in rows if row["contender"] == "ours"}
@@ -133,6 +160,11 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=8 if GPU else 1)
     parser.add_argument("--stall-seconds", type=float, default=3600 if GPU else 60)
+    parser.add_argument(
+        "--separate-encoder",
+        action="store_true",
+        help="also time the stall with two servers, which must both fit in memory",
+    )
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks/serving"))
     args, flags = parser.parse_known_args()
 

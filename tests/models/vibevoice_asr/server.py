@@ -3,6 +3,7 @@
 """Runs `vllm serve` as a child process, for tests, benchmarks and the demo."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -23,6 +24,16 @@ import regex as re
 CPU_ENV = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 # For a small checkpoint: quick to start, and several fit on one GPU.
 SMALL = ("--enforce-eager", "--gpu-memory-utilization=0.15")
+
+
+def encoder_cache_flag(role: str, folder: str | Path) -> str:
+    """Servers with the same folder share their audio embeddings through it."""
+    config = {
+        "ec_connector": "ECExampleConnector",
+        "ec_role": role,
+        "ec_connector_extra_config": {"shared_storage_path": str(folder)},
+    }
+    return f"--ec-transfer-config={json.dumps(config)}"
 
 
 @dataclass

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from vllm.config import ModelConfig
+from vllm.config import ModelConfig, VllmConfig
 from vllm.model_executor.models import ModelRegistry
 from vllm.transformers_utils.config import get_config
 
@@ -59,6 +59,19 @@ def test_names_as_they_are_in_memory_load_too(load, reference_model, hf_checkpoi
     stored = load_file(hf_checkpoint / "model.safetensors")
     assert stored.keys() != reference_model.state_dict().keys()
     assert load(reference_model.state_dict()) == load(stored)
+
+
+@pytest.mark.parametrize("decoder_shards", [True, False])
+def test_encoder_only_instance_loads_the_tower(
+    load, reference_model, decoder_shards, monkeypatch
+):
+    # No runner is started, so it does not matter that the CPU's would refuse.
+    monkeypatch.setattr(VllmConfig, "_validate_model_runner", lambda self: None)
+    weights = reference_model.state_dict()
+    tower = {name for name in load(weights) if name.startswith("audio_tower.")}
+    if not decoder_shards:
+        weights = {k: v for k, v in weights.items() if "_encoder." in k or "modal" in k}
+    assert load(weights, mm_encoder_only=True) == tower
 
 
 @pytest.mark.parametrize(
