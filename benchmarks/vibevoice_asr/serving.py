@@ -7,6 +7,7 @@ and random weights. Flags that are not listed here go to both servers.
 """
 
 import argparse
+import math
 import os
 import tempfile
 import time
@@ -97,6 +98,8 @@ def stall_with_separate_encoder(
     audio = sound(round(seconds * RATE), seed=10**6)
     # The CPU runner refuses `ec_producer`, which leaves the decoder out.
     role = "ec_producer" if GPU else "ec_both"
+    # At its start, a producer encodes the longest recording that it would take.
+    flags = [*flags, f"--mm-processor-kwargs.chunk_length={math.ceil(seconds)}"]
     with (
         tempfile.TemporaryDirectory() as cache,
         serve(model, *flags, encoder_cache_flag(role, cache), env=env) as encoder,
