@@ -21,7 +21,7 @@ from transformers import (
 )
 
 from . import report
-from .measure import DEVICE, Cost, measure
+from .measure import DEVICE, Cost, measure, seconds_of
 from .standalone import encoder_module
 
 RATE = 24000
@@ -36,7 +36,7 @@ def matmul_gflops(dtype: torch.dtype) -> float:
     a, b, out = torch.randn(3, size, size, device=DEVICE, dtype=dtype)
     # On some CPUs, the library that the encoder calls is faster than torch's BLAS.
     ways = partial(torch.mm, a, b, out=out), partial(encoder_module._linear, a, b, None)
-    seconds = min(measure(way).seconds for way in ways * 2)
+    seconds = min(map(seconds_of, ways * 2))
     return 2 * size**3 / seconds / 1e9
 
 
@@ -109,7 +109,7 @@ def main() -> None:
         help="on longer recordings, run only ours in float32",
     )
     parser.add_argument(
-        "--repeats", type=int, default=5 if DEVICE.type == "cuda" else 3
+        "--repeats", type=int, default=5 if DEVICE.type == "cuda" else 2
     )
     parser.add_argument("--compile", action="store_true", help="add the compiled mode")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks/encoder"))
@@ -137,12 +137,17 @@ def main() -> None:
     ]
     # Repeats take turns, so that a slow spell of the machine falls on everyone.
     short = [run for run in runs if sum(cases[run[0]]) <= args.all_up_to * RATE]
-    costs: dict[tuple[str, str], list[Cost]] = {run: [] for run in runs}
+    costs: dict[tuple[str, str], Cost] = {}
     rate = 0.0
     for case, name in (progress := tqdm(runs + short * (args.repeats - 1))):
         progress.set_description(f"{case}, {name}")
         clips = [0.05 * torch.randn(n, device=DEVICE) for n in cases[case]]
-        costs[case, name].append(measure(partial(contenders[name], clips)))
+        work = partial(contenders[name], clips)
+        if cost := costs.get((case, name)):
+            seconds = min(cost.seconds, seconds_of(work))
+            costs[case, name] = cost._replace(seconds=seconds)
+        else:
+            costs[case, name] = measure(work)
         if name == "ours float32":
             rate = max(rate, matmul_gflops(torch.float32))
 
@@ -150,8 +155,7 @@ def main() -> None:
         gflop_per_frame(ours) / VibeVoiceAcousticTokenizerEncoderConfig().hop_length
     )
     rows: list[report.Row] = []
-    for (case, name), tries in costs.items():
-        cost = min(tries)
+    for (case, name), cost in costs.items():
         rows.append(
             {
                 "case": case,

@@ -48,6 +48,19 @@ class Cost(NamedTuple):
     """This also counts freed memory that the allocator keeps."""
 
 
+def _wait_for_device() -> None:
+    if DEVICE.type == "cuda":
+        torch.accelerator.synchronize()
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    _wait_for_device()
+    start = time.perf_counter()
+    work()
+    _wait_for_device()
+    return time.perf_counter() - start
+
+
 class _MallocInfo(ctypes.Structure):
     _fields_ = [("sizes", ctypes.c_size_t * 10)]
 
@@ -65,27 +78,24 @@ def _measure_on_cpu(work: Callable[[], object]) -> Cost:
         sizes = libc.mallinfo2().sizes
         return sizes[4] + sizes[7]  # In mappings of their own, and in the heaps.
 
+    # Polling often enough to see every peak slows the work, so it has its own pass.
+    before = allocated()
+    with peak_of(allocated, interval=0.001) as peak:
+        work()
     # Return freed memory to the system, then reset its high-water mark.
     libc.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    before, resident = allocated(), _status_bytes("VmRSS")
-    with peak_of(allocated, interval=0.05) as peak:
-        start = time.perf_counter()
-        work()
-        seconds = time.perf_counter() - start
+    resident = _status_bytes("VmRSS")
+    seconds = seconds_of(work)
     return Cost(seconds, peak.value - before, _status_bytes("VmHWM") - resident)
 
 
 def _measure_on_gpu(work: Callable[[], object]) -> Cost:
     gpu = torch.accelerator
-    gpu.synchronize()
     gpu.reset_peak_memory_stats()
     before, reserved = gpu.memory_allocated(), gpu.memory_reserved()
-    start = time.perf_counter()
-    work()
-    gpu.synchronize()
     return Cost(
-        time.perf_counter() - start,
+        seconds_of(work),
         gpu.max_memory_allocated() - before,
         gpu.max_memory_reserved() - reserved,
     )
