@@ -49,6 +49,8 @@ def longest_stall(server: Server, model: str) -> Iterator[Peak]:
     thread.start()
     try:
         yield stall
+        if not thread.is_alive():
+            raise RuntimeError("The stream ended first. Raise --max-model-len.")
     finally:
         done.set()
         thread.join()
