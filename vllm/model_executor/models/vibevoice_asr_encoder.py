@@ -294,7 +294,7 @@ class _FoldedBlock:
             _X86
             and weight.is_cpu
             and weight.dtype in _ONEDNN_DTYPES
-            and torch.backends.mkldnn.enabled
+            and bool(torch.backends.mkldnn.enabled)
             and block.width <= _NARROW
             and not (block.is_compiled or torch.is_grad_enabled())
         )
