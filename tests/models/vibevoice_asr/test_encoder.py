@@ -180,13 +180,21 @@ class PeakMemory(TorchDispatchMode):
         return result
 
 
+def extra_memory(module, frames, tiling=None):
+    device = next(module.parameters()).device
+    batch = AudioBatch([waveforms(frames * 3200)[0].to(device)], 3200)
+    with PeakMemory() as memory:
+        output = module(batch, tiling=tiling)
+    return memory.peak - output.nbytes
+
+
 def test_extra_memory_does_not_grow_with_the_recording():
-    module = tower()
+    short, long = (extra_memory(tower(), n, Tiling(1, 8)) for n in (16, 96))
+    assert 0 < long < 1.02 * short
 
-    def extra(frames):
-        batch = AudioBatch(waveforms(frames * 3200), 3200)
-        with PeakMemory() as memory:
-            output = module(batch, tiling=Tiling(1, 8))
-        return memory.peak - output.nbytes
 
-    assert 0 < extra(96) < 1.02 * extra(16)
+@pytest.mark.parametrize("threads", [2, 64])
+def test_a_cpu_needs_no_more_for_three_minutes_than_for_one(threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    short, long = (extra_memory(tower().cpu(), n) for n in (450, 1350))
+    assert 0 < long < 1.02 * short

@@ -33,6 +33,8 @@ if torch.backends.mkldnn.is_available():
 _X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 # In wider stages the matrix products take all the time, and fusing gains nothing.
 _NARROW = 256
+# A CPU encodes at most a minute of frames at once, which bounds its memory.
+_CPU_WINDOW = 450
 
 
 class EncoderConfig(Protocol):
@@ -439,6 +441,8 @@ class _Pass:
             max(1, tiling.elements // (rows * width), tiling.rows // rows)
             for rows, width in zip(encoder.rows_per_frame, encoder.widths)
         ]
+        if self._weight.is_cpu:
+            self._tile_frames[-1] = min(self._tile_frames[-1], _CPU_WINDOW)
 
     def _tile(self, level: int, frames: range) -> _Tile:
         rows = self._encoder.rows_per_frame[level]
