@@ -27,10 +27,11 @@ def tree_bytes(pid: int) -> int:
 def longest_stall(server: Server, model: str) -> Iterator[Peak]:
     """The longest wait between two tokens of someone else's stream."""
     stall, done = Peak(), threading.Event()
+    context = server.client.models.list().data[0].model_dump()["max_model_len"]
     stream = server.client.completions.create(
         model=model,
-        prompt="0",
-        max_tokens=None,
+        prompt=[0],
+        max_tokens=context - 1,
         stream=True,
         extra_body={"ignore_eos": True},
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.vibevoice_asr.contenders import Generate, Served
+from benchmarks.vibevoice_asr.watch import longest_stall
 
 from . import reference
 from .audio import RATE, sound
@@ -42,3 +43,13 @@ def test_contenders_read_and_write_as_many_tokens(server, hf_checkpoint, tokeniz
         assert [timing.prompt_tokens for timing in timings] == list(map(len, prompts))
     assert [len(timing.tokens) for timing in generated] == [15, 5]
     assert server.metric("vllm:generation_tokens_total") - before == 20
+
+
+def test_the_watched_stream_outlasts_another_request(server):
+    model = server.client.models.list().data[0].id
+    before = server.metric("vllm:generation_tokens_total")
+    with longest_stall(server, model) as stall:
+        Served(server, model).time_one(sound(20 * RATE, seed=13))
+    assert stall.value > 0
+    # The request's 100 tokens, and one of the stream's beside each.
+    assert server.metric("vllm:generation_tokens_total") - before >= 200
