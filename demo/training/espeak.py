@@ -60,6 +60,9 @@ class _Synthesizer:
             raise RuntimeError("Training needs libespeak-ng: install espeak-ng.")
         self._library = ctypes.CDLL(name)
         self._rate = self._library.espeak_Initialize(_OUTPUT_SYNCHRONOUS, 0, None, 0)
+        # Breath noise comes from C's rand(), which PulseAudio reseeds when the
+        # library first probes it on an account. 1 is C's own starting seed.
+        self._library.srand(1)
         self._pcm = bytearray()
         self._word_onsets: dict[int, int] = {}  # column of the text -> milliseconds
         self._callback = _Callback(self._receive)  # The library keeps no reference.

@@ -16,7 +16,7 @@ from transformers import AutoTokenizer
 
 from demo.training import optimize, text
 from demo.training.clips import Clip
-from demo.training.espeak import find_library
+from demo.training.espeak import find_library, render_phrases
 from demo.training.hearing import Hearing, frame_labels
 from demo.training.latents import encode
 from demo.training.lessons import make_lesson
@@ -32,6 +32,11 @@ from tests.models.vibevoice_asr.checkpoints import load_reference
 RECIPE = Recipe(phrases=30, hearing_steps=10, clips=24, writing_steps=10)
 
 
+def require_espeak() -> None:
+    if find_library() is None:
+        pytest.skip("Training speaks through libespeak-ng, which is not installed.")
+
+
 @dataclass
 class Run:
     folder: Path
@@ -43,8 +48,7 @@ class Run:
 
 
 def run_in(folder: Path) -> Run:
-    if find_library() is None:
-        pytest.skip("Training speaks through libespeak-ng, which is not installed.")
+    require_espeak()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -70,6 +74,16 @@ def test_loss_falls(run: Run, stage: str):
 
 def test_same_seed_gives_same_weights(run: Run, tmp_path: Path):
     assert run_in(tmp_path).weights == run.weights
+
+
+def test_first_speech_on_an_account_equals_the_next(tmp_path: Path, monkeypatch):
+    require_espeak()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    first, second = (
+        np.concatenate([phrase.pcm for phrase in render_phrases(3, (0,))])
+        for _ in range(2)
+    )
+    np.testing.assert_array_equal(first, second)
 
 
 def test_finished_stages_are_not_run_again(
