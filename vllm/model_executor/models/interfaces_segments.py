@@ -5,6 +5,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
+from .interfaces import DiarizedTranscriptionSegment
+
 if TYPE_CHECKING:
     from vllm.config import ModelConfig
     from vllm.multimodal.media.audio_limits import AudioLimits
@@ -22,15 +24,28 @@ class Word:
 
 
 @dataclass(frozen=True, slots=True)
-class Segment:
-    """A closed segment. Its text is that of the words since the last one."""
+class TimedWord:
+    """A word of a segment, with the white space before it, and its times."""
 
+    text: str
     start: float
     end: float
-    speaker: str | None
-    text: str
+    estimated: bool = True
+    """Whether the times come from the audio's pauses, and not from an aligner."""
+
+
+@dataclass(frozen=True)
+class Segment(DiarizedTranscriptionSegment):
+    """A closed segment. Its text is that of the words since the last one."""
+
+    speaker: str | None  # type: ignore[assignment]
+    """`None` for what is not speech, such as music."""
     offset: int = 0
     """How many characters of the model's output it took to get here."""
+    channel: int | None = None
+    """Set when each channel is transcribed alone."""
+    words: tuple[TimedWord, ...] = ()
+    """Empty until the words are timed. Joined, their texts are `text`."""
 
 
 class SegmentParser(Protocol):
