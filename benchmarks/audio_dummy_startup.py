@@ -67,18 +67,18 @@ class Case(NamedTuple):
 
 def write_checkpoint(case: Case) -> None:
     if case.model == VIBEVOICE:
-        from tests.models.vibevoice_asr import checkpoints
+        from benchmarks.vibevoice_asr.harness import checkpoints
 
         tokenizer = checkpoints.small_tokenizer()
         checkpoints.save_hf(checkpoints.random_model(tokenizer), tokenizer, case.folder)
     else:
-        from tests.models.multimodal.processing.whisper_audio_checkpoints import WRITERS
+        from benchmarks.whisper_audio_checkpoints import WRITERS
 
         WRITERS[case.model](case.folder, case.seconds)
 
 
 def start_engine(case: Case) -> dict[str, Any]:
-    from tests.models.multimodal.processing.whisper_audio_checkpoints import (
+    from benchmarks.whisper_audio_checkpoints import (
         imported_model,
     )
     from vllm import LLM

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import openai
 
-from tests.models.vibevoice_asr.server import Server, serve
+from benchmarks.vibevoice_asr.harness.server import Server, serve
 
 HERE = Path(__file__).parent
 MINIATURE = HERE / "miniature"

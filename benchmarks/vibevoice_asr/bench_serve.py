@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import soundfile
 
-from tests.models.vibevoice_asr.audio import RATE
+from .harness.audio import RATE
 
 
 class Request(NamedTuple):

@@ -17,11 +17,12 @@ import torch
 from tqdm import tqdm
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from tests.models.vibevoice_asr import reference
-from tests.models.vibevoice_asr.audio import RATE, user
-from tests.models.vibevoice_asr.checkpoints import load_reference
-from tests.models.vibevoice_asr.server import serve
 from vllm.multimodal.media.audio_stream import load_audio_stream
+
+from .harness import reference
+from .harness.audio import RATE, user
+from .harness.checkpoints import load_reference
+from .harness.server import serve
 
 
 def vllm_answers(args: argparse.Namespace, flags: list[str]) -> list[list[int]]:

@@ -13,11 +13,10 @@ import torch
 from transformers import AutoTokenizer, VibeVoiceAsrForConditionalGeneration
 from transformers.generation import BaseStreamer
 
-from tests.models.vibevoice_asr import reference
-from tests.models.vibevoice_asr.audio import RATE, user
-from tests.models.vibevoice_asr.server import Server
-
 from .bench_serve import Request, bench_serve
+from .harness import reference
+from .harness.audio import RATE, user
+from .harness.server import Server
 
 TOKENS_PER_MINUTE = 300
 

@@ -18,12 +18,12 @@ import openai
 import psutil
 from tqdm import tqdm
 
-from tests.models.vibevoice_asr import scripted
-from tests.models.vibevoice_asr.audio import RATE, sound, user
-from tests.models.vibevoice_asr.server import Server, serve
-from tests.multimodal.media.audio_files import save
+from benchmarks.audio_files import save
 
 from . import report
+from .harness import scripted
+from .harness.audio import RATE, sound, user
+from .harness.server import Server, serve
 from .measure import peak_of
 from .watch import tree_bytes
 

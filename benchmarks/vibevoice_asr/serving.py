@@ -19,12 +19,11 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from tests.models.vibevoice_asr import checkpoints
-from tests.models.vibevoice_asr.audio import RATE, sound, user
-from tests.models.vibevoice_asr.server import encoder_cache_flag, serve
-
 from . import report
 from .contenders import Generate, Served
+from .harness import checkpoints
+from .harness.audio import RATE, sound, user
+from .harness.server import encoder_cache_flag, serve
 from .measure import DEVICE, peak_of
 from .standalone import encoder_module
 from .watch import longest_stall, tree_bytes

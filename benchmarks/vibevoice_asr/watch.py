@@ -9,8 +9,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from tests.models.vibevoice_asr.server import Server
-
+from .harness.server import Server
 from .measure import Peak
 
 

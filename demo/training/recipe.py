@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tests.models.vibevoice_asr.checkpoints import save_original
+from benchmarks.vibevoice_asr.harness.checkpoints import save_original
 
 from .espeak import render_phrases
 from .hearing import Hearing

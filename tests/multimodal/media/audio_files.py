@@ -1,56 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Writes a signal as recorders, browsers and editors save it."""
+"""The kinds of file that recorders, browsers and editors save."""
 
-import io
-
-import av
-import numpy as np
-import soxr
-
-
-class _Pipe(io.BytesIO):
-    """A muxer cannot go back in this, to fill in a length or an index."""
-
-    def seekable(self):
-        return False
-
-
-def _add_picture(container, codec, **options):
-    stream = container.add_stream(codec, rate=1)
-    stream.width = stream.height = 32
-    stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
-    for name, value in options.items():
-        setattr(stream, name, value)
-    return stream
-
-
-def save(
-    audio,
-    rate,
-    format="wav",
-    codec="pcm_s16le",
-    to_rate=48000,
-    layout="mono",
-    piped=False,
-    picture=None,
-    start_s=0,
-):
-    file = _Pipe() if piped else io.BytesIO()
-    with av.open(file, "w", format) as container:
-        video = picture and _add_picture(container, picture)
-        stream = codec and container.add_stream(codec, rate=to_rate, layout=layout)
-        if video:
-            frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))
-            container.mux([*video.encode(frame), *video.encode(None)])
-        if stream:
-            mono = soxr.resample(np.asarray(audio, np.float32), rate, to_rate)
-            samples = np.repeat(mono, av.AudioLayout(layout).nb_channels)[None]
-            frame = av.AudioFrame.from_ndarray(samples, "flt", layout)
-            frame.rate, frame.pts = to_rate, start_s * to_rate
-            container.mux([*stream.encode(frame), *stream.encode(None)])
-    return file.getvalue()
-
+from benchmarks.audio_files import save as save
 
 # name: the arguments of `save`
 KINDS = {
