@@ -11,6 +11,8 @@ import regex as re
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.utils.import_utils import PlaceholderModule
 
+from .transcript.cues import CueStyle
+
 try:
     import srt
 except ImportError:
@@ -27,6 +29,7 @@ _SRT_MARKUP = re.compile(
     r"<(?= */? *(?:[bius]|font)\b[^<>]*>)|\{(?=\\)|(?<=\d:\d\d):(?=\d\d[,.]\d.*-->)",
     re.IGNORECASE,
 )
+_WHOLE_SEGMENTS = CueStyle(max_line_width=0)
 
 
 def _cues(
@@ -45,7 +48,7 @@ def _cues(
         )
 
 
-def to_srt(segments: Sequence[Segment]) -> str:
+def to_srt(segments: Sequence[Segment], style: CueStyle = _WHOLE_SEGMENTS) -> str:
     subtitles = []
     for number, (start, end, speaker, text) in enumerate(_cues(segments), 1):
         line = f"{speaker}: {text}" if speaker else text
@@ -54,7 +57,7 @@ def to_srt(segments: Sequence[Segment]) -> str:
     return srt.compose(subtitles, reindex=False)
 
 
-def to_vtt(segments: Sequence[Segment]) -> str:
+def to_vtt(segments: Sequence[Segment], style: CueStyle = _WHOLE_SEGMENTS) -> str:
     captions = []
     for start, end, speaker, text in _cues(segments):
         begins, ends = (
