@@ -35,7 +35,10 @@ def matmul_gflops(dtype: torch.dtype) -> float:
     size = 8192 if DEVICE.type == "cuda" else 4096
     a, b, out = torch.randn(3, size, size, device=DEVICE, dtype=dtype)
     # On some CPUs, the library that the encoder calls is faster than torch's BLAS.
-    ways = partial(torch.mm, a, b, out=out), partial(encoder_module._linear, a, b, None)
+    ways = (
+        partial(torch.mm, a, b, out=out),
+        partial(encoder_module.ops.linear, a, b, None),
+    )
     seconds = min(map(seconds_of, ways * 2))
     return 2 * size**3 / seconds / 1e9
 

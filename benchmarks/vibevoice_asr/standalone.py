@@ -1,19 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Loads the encoder by its path, so that vLLM need not be installed."""
+"""Loads the encoder's package by its path, so that vLLM need not be installed."""
 
 import importlib.util
+import sys
 from pathlib import Path
 from types import ModuleType
 
 
-def _load(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(path.stem, path)
+def _load(package: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(package.name, package / "__init__.py")
     assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
+    # Its relative imports look it up by name.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
 _MODELS = Path(__file__).parents[2] / "vllm" / "model_executor" / "models"
-encoder_module = _load(_MODELS / "vibevoice_asr_encoder.py")
+encoder_module = _load(_MODELS / "vibevoice_asr_encoder")

@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""One encoder, and the order in which its stages run their tiles."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import torch
+from torch import nn
+
+from .batch import AudioBatch
+from .fused import FusedStage
+from .modules import BlockFactory, CausalConv, EncoderConfig, Stage, VibeVoiceAsrBlock
+from .tiling import MAX_CPU_FRAMES, Tile, Tiling, split_evenly
+
+
+class VibeVoiceAsrEncoder(nn.Module):
+    """One encoder. Its parameters have the names that Transformers gives them."""
+
+    def __init__(
+        self, config: EncoderConfig, make_block: BlockFactory = VibeVoiceAsrBlock
+    ) -> None:
+        super().__init__()
+        ratios = list(config.downsampling_ratios)
+        self.hop_length = math.prod(ratios)
+        self.widths = [config.num_filters * 2**i for i in range(len(config.depths))]
+        self.rows_per_frame = [math.prod(ratios[i:]) for i in range(len(self.widths))]
+
+        convs = [CausalConv(1, self.widths[0], config.kernel_size)] + [
+            CausalConv(width, 2 * width, 2 * ratio, ratio)
+            for width, ratio in zip(self.widths, ratios)
+        ]
+        stages = [
+            Stage(conv, [make_block(config, width) for _ in range(depth)])
+            for conv, width, depth in zip(convs, self.widths, config.depths)
+        ]
+        self.stem = stages[0]
+        self.conv_layers = nn.ModuleList(stages[1:])
+        self.head = CausalConv(self.widths[-1], config.hidden_size, config.kernel_size)
+
+        reach = self.head.context * self.hop_length + sum(
+            (conv.context + depth * (config.kernel_size - 1)) * self.hop_length // rows
+            for conv, depth, rows in zip(convs, config.depths, self.rows_per_frame)
+        )
+        # How many frames before it a frame depends on.
+        self.left_context = -(-reach // self.hop_length)
+
+    def iter_latents(
+        self, batch: AudioBatch, frames: range, tiling: Tiling | None = None
+    ) -> Iterator[torch.Tensor]:
+        """The latents of a span of the batch, one tile of the last stage at a time."""
+        return _TiledForward(self, batch, tiling).run(frames)
+
+    def forward(
+        self, waveforms: Sequence[torch.Tensor], tiling: Tiling | None = None
+    ) -> Sequence[torch.Tensor]:
+        """The latents `[frames, hidden_size]` of each waveform `[samples]`."""
+        batch = AudioBatch(waveforms, self.hop_length)
+        latents = self.iter_latents(batch, batch.frames, tiling)
+        return torch.cat(list(latents)).split(batch.lengths)
+
+
+class _TiledForward:
+    """One forward pass. A stage pulls the tiles that it needs from the stage before."""
+
+    def __init__(
+        self, encoder: VibeVoiceAsrEncoder, batch: AudioBatch, tiling: Tiling | None
+    ) -> None:
+        self._encoder = encoder
+        self._batch = batch
+        self._weight = encoder.head.conv.weight
+        stages = cast(list[Stage], [encoder.stem, *encoder.conv_layers])
+        self._stages = [
+            FusedStage(stage) if FusedStage.is_supported(stage) else stage
+            for stage in stages
+        ]
+        self._tails: dict[nn.Module, torch.Tensor] = {}
+        tiling = tiling or Tiling.for_device(self._weight.device)
+        self._tile_frames = [
+            max(1, tiling.elements // (rows * width), tiling.rows // rows)
+            for rows, width in zip(encoder.rows_per_frame, encoder.widths)
+        ]
+        if self._weight.is_cpu:
+            self._tile_frames[-1] = min(self._tile_frames[-1], MAX_CPU_FRAMES)
+
+    def _tile(self, stage: int, frames: range) -> Tile:
+        rows = self._encoder.rows_per_frame[stage]
+        starts = [frame * rows for frame in self._batch.starts_in(frames)]
+        return Tile(self._tails, starts, self._weight.device)
+
+    def _input(self, stage: int, frames: range) -> torch.Tensor:
+        if stage == 0:
+            return self._batch.samples(frames).to(self._weight)[:, None]
+        parts = split_evenly(frames, self._tile_frames[stage - 1])
+        outputs = [self._output(stage - 1, part) for part in parts]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+    def _output(self, stage: int, frames: range) -> torch.Tensor:
+        tile = self._tile(stage, frames)
+        return self._stages[stage](self._input(stage, frames), tile)
+
+    def run(self, frames: range) -> Iterator[torch.Tensor]:
+        if not frames:
+            return
+        # Starting inside a recording, run far enough back to fill the tails.
+        start = frames.start - self._encoder.left_context
+        start = max(start, self._batch.start_of(frames.start))
+        last = len(self._stages) - 1
+        for part in split_evenly(range(start, frames.stop), self._tile_frames[last]):
+            tile = self._tile(last, part)
+            latents = self._encoder.head(self._output(last, part), tile)
+            yield latents[max(0, frames.start - part.start) :]
