@@ -8,7 +8,7 @@ the operator has set wins, and nothing here is read from a request.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,7 @@ from vllm.utils.mem_constants import MiB_bytes
 
 from .audio import AudioMediaIO
 from .audio_stream import (
+    AudioReader,
     AudioSource,
     AudioTooLongError,
     load_audio_stream,
@@ -97,6 +98,17 @@ class AudioLimits:
                 f"or raise {setting}.",
                 parameter="audio",
             ) from None
+
+    def for_windows(self) -> "AudioLimits":
+        return replace(self, max_duration_s=24 * 3600)
+
+    def check_duration(self, seconds: float) -> None:
+        with self._duration_limit() as limit:
+            if round((seconds - limit) * self.sample_rate) > 0:
+                raise AudioTooLongError
+
+    def open(self, source: AudioSource, **options: Any) -> AudioReader:
+        return AudioReader(source, self.sample_rate, self.check_duration, **options)
 
     def measure(self, source: AudioSource) -> float:
         """About the duration. Refuses a long recording before it costs memory."""

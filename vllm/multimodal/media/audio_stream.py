@@ -7,14 +7,17 @@ joined, cut off, or changed rate or channels on the way. Memory is that of the
 output.
 """
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from itertools import chain, groupby
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.utils.import_utils import PlaceholderModule
 
@@ -162,3 +165,61 @@ def load_audio_stream(
             errors[0],
         )
     return np.frombuffer(samples or bytearray(4), np.float32), sr
+
+
+@dataclass(frozen=True)
+class AudioWarning:
+    """Something in a file that was not read. Times are in seconds."""
+
+    code: str
+    message: str
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass
+class AudioReader:
+    """One track of a file, in blocks."""
+
+    source: AudioSource
+    sample_rate: int
+    check_duration: Callable[[float], None]
+    filename: str | None = None
+    track: int | None = None
+    multichannel: bool = False
+    cancelled: threading.Event | None = None
+
+    def __post_init__(self) -> None:
+        self.channels = 1
+        self.warnings: list[AudioWarning] = []
+
+    @contextmanager
+    def _open(self) -> Iterator["av.AudioStream"]:
+        with _audio_stream(self.source) as stream:
+            tracks = stream.container.streams.audio
+            if self.track is not None:
+                if not 0 <= self.track < len(tracks):
+                    raise VLLMValidationError("No such track.", parameter="audio_track")
+                stream = tracks[self.track]
+            self.channels = stream.channels if self.multichannel else 1
+            yield stream
+
+    def measure(self) -> float:
+        with self._open() as stream:
+            ticks = sum(packet.duration or 0 for packet in _packets(stream, []))
+            seconds = float(ticks * (stream.time_base or 0))
+        self.check_duration(seconds - _PADDING_S)
+        return seconds
+
+    def blocks(self) -> Generator[np.ndarray, None, None]:
+        seconds = 0.0
+        with self._open() as stream:
+            layout = stream.layout if self.multichannel else "mono"
+            convert = av.AudioResampler("fltp", layout, self.sample_rate, 2**16)
+            for frame in chain(_frames(stream, []), [None]):
+                if self.cancelled and self.cancelled.is_set():
+                    raise InterruptedError
+                for block in convert.resample(frame):
+                    seconds += block.samples / self.sample_rate
+                    self.check_duration(seconds)
+                    yield block.to_ndarray()
