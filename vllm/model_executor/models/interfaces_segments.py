@@ -34,7 +34,7 @@ class TimedWord:
     """Whether the times come from the audio's pauses, and not from an aligner."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Segment(DiarizedTranscriptionSegment):
     """A closed segment. Its text is that of the words since the last one."""
 
@@ -48,14 +48,33 @@ class Segment(DiarizedTranscriptionSegment):
     """Empty until the words are timed. Joined, their texts are `text`."""
 
 
+@dataclass(slots=True)
+class ParseReport:
+    """What a `SegmentParser` has found, besides words and segments."""
+
+    ended: bool = False
+    """The model has gone on past the audio's end, so no more output is of use."""
+    dropped_segments: int = 0
+    """How many spoken segments were dropped as past the audio's end."""
+    first_dropped_text: str = ""
+    """The first of them, which tells whether the model got there by looping."""
+    has_unreadable_text: bool = False
+    """Some of the output may be speech, and is in no segment."""
+    lost_text: bool = False
+    """The output has reached its end, and has unreadable text."""
+    cut_off: Segment | None = None
+    """After `finish`, the last segment if the output stopped inside its text."""
+
+
 class SegmentParser(Protocol):
     """Reads a model's output. The events don't depend on how it is cut up.
 
-    Segments have text, start in order, and lie within the recording.
+    Segments have text, start in order, and lie within the recording. A parser
+    may also keep a `ParseReport` up to date, in an attribute named `report`.
     """
 
     complete: bool
-    """Whether the output has reached its proper end."""
+    """Whether the output has reached its proper end, with no words lost."""
 
     def feed(self, text: str) -> list[Word | Segment]: ...
 

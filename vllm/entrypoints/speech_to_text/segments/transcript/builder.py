@@ -4,9 +4,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from io import StringIO
 from typing import Literal
 
 from vllm.model_executor.models.interfaces_segments import (
+    ParseReport,
     Segment,
     SegmentParser,
     Word,
@@ -33,21 +35,31 @@ class Transcript:
     def __init__(
         self, make_parser: Callable[[], SegmentParser], separator: str = " "
     ) -> None:
-        self.text = ""
         self.segments: list[Segment] = []
         self.good_length = 0
         """How much of `output` is behind the text and segments so far."""
+        self._text = StringIO()
         self._make_parser = make_parser
         self._separator = separator
-        self._start()
+        self._restart()
 
-    def _start(self) -> None:
-        self.output = ""
+    def _restart(self) -> None:
+        self._output = StringIO()
         self._parser = self._make_parser()
         self._guard = LoopGuard()
-        # How far this reading has come, which after a rewind trails the transcript.
-        self._characters = self._closed = 0
-        self._gap = ""
+        # How far this parser has come, which after a rewind trails the transcript.
+        self._characters_read = self._segments_read = 0
+        self._next_separator = ""
+
+    @property
+    def text(self) -> str:
+        """The words so far. Each use copies them."""
+        return self._text.getvalue()
+
+    @property
+    def output(self) -> str:
+        """What the model has written. Each use copies it."""
+        return self._output.getvalue()
 
     @property
     def looping(self) -> bool:
@@ -55,44 +67,85 @@ class Transcript:
 
     @property
     def complete(self) -> bool:
-        return self._parser.complete
+        """Whether the answer reached its proper end, and no words were lost."""
+        return self._parser.complete and not self.looping
 
-    def _accept(self, events: list[Word | Segment]) -> list[TextDelta | Segment]:
-        news: list[TextDelta | Segment] = []
-        for event in events:
-            self.good_length = max(self.good_length, event.offset)
-            if isinstance(event, Segment):
-                self._closed += 1
-                self._gap = self._separator
-                if self._closed > len(self.segments):
-                    self.segments.append(event)
-                    news.append(event)
-                continue
-            text, self._gap = self._gap + event.text, ""
-            known = len(self.text) - self._characters
-            self._characters += len(text)
-            if unsent := text[known:]:
-                self.text += unsent
-                news.append(TextDelta(unsent, self._closed))
-        return news
+    @property
+    def _report(self) -> ParseReport:
+        # What the parser read beyond the start of a loop does not count.
+        report = None if self.looping else getattr(self._parser, "report", None)
+        return report or ParseReport()
+
+    @property
+    def ended(self) -> bool:
+        """Whether the model has gone past the audio's end, so decoding can stop."""
+        return self._report.ended
+
+    @property
+    def dropped_segments(self) -> int:
+        """How many spoken segments were dropped as past the audio's end."""
+        return self._report.dropped_segments
+
+    @property
+    def has_unreadable_text(self) -> bool:
+        """Whether some of the output so far could not be read."""
+        return self._report.has_unreadable_text
+
+    @property
+    def lost_text(self) -> bool:
+        """Whether the answer reached its end, but some of it could not be read."""
+        return self._report.lost_text
+
+    @property
+    def cut_off(self) -> Segment | None:
+        """After `finish`, the last segment if the output stopped inside its text."""
+        return self._report.cut_off
 
     def feed(self, output: str) -> list[TextDelta | Segment]:
         """Read more output. Once `looping`, it must be rewound or finished."""
-        self.output += output
+        self._output.write(output)
+        events = self._parser.feed(output)
+        if self.looping:
+            return []
         good: list[Word | Segment] = []
-        for event in self._parser.feed(output):
-            if not self.looping:
-                good += self._guard.push(event)
-        return self._accept(good)
+        for event in events:
+            good += self._guard.push(event)
+            if self.looping:
+                # A rewind cannot part events that came from the same output.
+                good = [earlier for earlier in good if earlier.offset < event.offset]
+                break
+        if self.ended:
+            self._guard.check_overrun(self._report.first_dropped_text)
+        return self._append(good)
 
     def rewind(self, length: int) -> list[TextDelta | Segment]:
         """Forget the output after `length`, which is at least `good_length`."""
         kept = self.output[:length]
-        self._start()
+        self._restart()
         return self.feed(kept)
 
     def finish(self, looped: bool = False) -> list[TextDelta | Segment]:
         """Close the transcript: with all of the output, or with what came before
         a loop."""
-        news = self.rewind(self.good_length) if looped else []
-        return news + self._accept(self._guard.flush() + self._parser.finish())
+        added = self.rewind(self.good_length) if looped else []
+        return added + self._append(self._guard.flush() + self._parser.finish())
+
+    def _append(self, events: list[Word | Segment]) -> list[TextDelta | Segment]:
+        """Add what the transcript does not have yet, and return that."""
+        added: list[TextDelta | Segment] = []
+        for event in events:
+            self.good_length = max(self.good_length, event.offset)
+            if isinstance(event, Segment):
+                self._segments_read += 1
+                self._next_separator = self._separator
+                if self._segments_read > len(self.segments):
+                    self.segments.append(event)
+                    added.append(event)
+                continue
+            text, self._next_separator = self._next_separator + event.text, ""
+            already_sent = self._text.tell() - self._characters_read
+            self._characters_read += len(text)
+            if unsent := text[already_sent:]:
+                self._text.write(unsent)
+                added.append(TextDelta(unsent, self._segments_read))
+        return added
