@@ -3,7 +3,7 @@
 """SubRip and WebVTT files from segments."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 
 import regex as re
@@ -11,7 +11,7 @@ import regex as re
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.utils.import_utils import PlaceholderModule
 
-from .transcript.cues import CueStyle
+from .transcript.cues import CueStyle, make_cues
 
 try:
     import srt
@@ -32,39 +32,29 @@ _SRT_MARKUP = re.compile(
 _WHOLE_SEGMENTS = CueStyle(max_line_width=0)
 
 
-def _cues(
-    segments: Sequence[Segment],
-) -> Iterator[tuple[timedelta, timedelta, str | None, str]]:
-    for segment in segments:
-        # A cue must last a while, and a blank line would end it.
-        end = max(1, int(segment.end * 1000 + 1e-6))
-        start = min(end - 1, int(segment.start * 1000 + 1e-6))
-        name = segment.speaker and " ".join(segment.speaker.split())
-        yield (
-            timedelta(milliseconds=start),
-            timedelta(milliseconds=end),
-            f"Speaker {name}" if name and name.isdigit() else name,
-            " ".join(segment.text.split()),
-        )
-
-
 def to_srt(segments: Sequence[Segment], style: CueStyle = _WHOLE_SEGMENTS) -> str:
-    subtitles = []
-    for number, (start, end, speaker, text) in enumerate(_cues(segments), 1):
-        line = f"{speaker}: {text}" if speaker else text
-        line = _SRT_MARKUP.sub("\\g<0>\N{WORD JOINER}", line)
-        subtitles.append(srt.Subtitle(number, start, end, line))
+    """With no `style`, each segment is one cue."""
+    subtitles = [
+        srt.Subtitle(
+            number,
+            timedelta(milliseconds=cue.start),
+            timedelta(milliseconds=cue.end),
+            _SRT_MARKUP.sub("\\g<0>\N{WORD JOINER}", "\n".join(cue.lines)),
+        )
+        for number, cue in enumerate(make_cues(segments, style), 1)
+    ]
     return srt.compose(subtitles, reindex=False)
 
 
 def to_vtt(segments: Sequence[Segment], style: CueStyle = _WHOLE_SEGMENTS) -> str:
+    """The cues of `to_srt`, each with its speaker as a voice and not as text."""
     captions = []
-    for start, end, speaker, text in _cues(segments):
+    for cue in make_cues(segments, style, labels_in_text=False):
         begins, ends = (
-            srt.timedelta_to_srt_timestamp(t).replace(",", ".") for t in (start, end)
+            srt.timedelta_to_srt_timestamp(timedelta(milliseconds=t)).replace(",", ".")
+            for t in (cue.start, cue.end)
         )
-        voice = f"<v {html.escape(speaker, quote=False)}>" if speaker else ""
-        captions.append(
-            webvtt.Caption(begins, ends, voice + html.escape(text, quote=False))
-        )
+        voice = f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
+        text = html.escape("\n".join(cue.lines), quote=False)
+        captions.append(webvtt.Caption(begins, ends, voice + text))
     return webvtt.WebVTT(captions=captions).content

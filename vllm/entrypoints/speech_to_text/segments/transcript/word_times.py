@@ -29,7 +29,7 @@ _CANDIDATES = 48
 _LOOK_BACK = 6
 
 
-def _find_sounds(audio: np.ndarray, sample_rate: int) -> np.ndarray:
+def find_sounds(audio: np.ndarray, sample_rate: int) -> np.ndarray:
     """The start and end, in seconds, of each stretch between pauses: [sounds, 2]."""
     size = max(1, round(sample_rate * _FRAME_S))
     frames = audio[: len(audio) // size * size].reshape(-1, size)
@@ -107,16 +107,13 @@ def _match_pauses(
     return [(0, 0), *reversed(matches)]
 
 
-def time_words(
-    words: Sequence[str], start: float, end: float, audio: np.ndarray, sample_rate: int
-) -> tuple[TimedWord, ...]:
-    """Estimate the times of `words`, which `audio` holds from `start` to `end`."""
-    if not words:
-        return ()
-    duration = max(0.0, end - start)
-    sounds = _find_sounds(audio[: round(duration * sample_rate)], sample_rate)
+def spread_words(
+    words: Sequence[str], sounds: np.ndarray, start: float, end: float
+) -> np.ndarray:
+    """Times for `words` in the `sounds` between `start` and `end`: [words, 2]."""
+    sounds = sounds[(sounds[:, 1] > start) & (sounds[:, 0] < end)].clip(start, end)
     if not len(sounds):
-        sounds = np.array([[0, duration]])
+        sounds = np.array([[start, max(start, end)]])
 
     # Times are first found on a clock that stands still in pauses.
     heard = np.r_[0, np.cumsum(sounds[:, 1] - sounds[:, 0])]
@@ -128,27 +125,21 @@ def time_words(
         expected,
         np.r_[0, [_PAUSE_COSTS[boundary_between(*p)] for p in pairwise(words)], 0],
     )
-    starts, ends = np.empty((2, len(words)))
+    times = np.empty((len(words), 2))
     for (k, first), (m, last) in pairwise(matches):
-        if first < last:
-            span = expected[first : last + 1]
-            times = np.interp(span, span[[0, -1]], heard[[k, m]])
-            for out, at, side in (
-                (starts, times[:-1], "right"),
-                (ends, times[1:], "left"),
-            ):
-                sound = k + np.searchsorted(heard[k + 1 : m], at, side)
-                out[first:last] = sounds[sound, 0] + at - heard[sound]
-    return make_words(words, start + starts, start + ends, start, end)
+        span = expected[first : last + 1]
+        edges = np.interp(span, span[[0, -1]], heard[[k, m]])
+        # At a pause, a word starts after it and ends before it.
+        for column, at, side in ((0, edges[:-1], "right"), (1, edges[1:], "left")):
+            sound = k + np.searchsorted(heard[k + 1 : m], at, side)
+            times[first:last, column] = sounds[sound, 0] + at - heard[sound]
+    return times
 
 
-def make_words(
-    words: Sequence[str], starts: np.ndarray, ends: np.ndarray, start: float, end: float
-) -> tuple[TimedWord, ...]:
-    """Words with times in milliseconds, in order, from `start` to `end`."""
-    times = np.maximum.accumulate(np.stack([starts, ends], axis=1).ravel().round(3))
-    times = times.clip(start, max(start, end)).reshape(-1, 2)
-    return tuple(TimedWord(word, a, b) for word, (a, b) in zip(words, times.tolist()))
+def on_recording_clock(times: np.ndarray, segment: Segment) -> list[list[float]]:
+    """Times from the segment's start, to the millisecond, in order and within it."""
+    times = np.maximum.accumulate((segment.start + times).ravel().round(3))
+    return times.clip(segment.start, segment.end).reshape(-1, 2).tolist()
 
 
 def estimate_word_times(
@@ -159,5 +150,11 @@ def estimate_word_times(
     The times are on the recording's clock, in order and within the segment. Audio
     that is empty or silent spreads the words over the whole segment.
     """
-    words = split_words(segment.text)
-    return time_words(words, segment.start, segment.end, audio, sample_rate)
+    if not (words := split_words(segment.text)):
+        return ()
+    sounds = find_sounds(audio, sample_rate)
+    times = spread_words(words, sounds, 0, segment.end - segment.start)
+    return tuple(
+        TimedWord(word, start, end)
+        for word, (start, end) in zip(words, on_recording_clock(times, segment))
+    )

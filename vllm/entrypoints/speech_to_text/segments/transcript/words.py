@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Where the words of a text are, in any script, and how long they take to say."""
+"""Where the words of a text are, in any script, and their lengths."""
 
 from collections.abc import Iterator
 from enum import IntEnum
@@ -13,6 +13,11 @@ try:
     from icu4py import breakers
 except ImportError:
     breakers = PlaceholderModule("icu4py").placeholder_attr("breakers")  # type: ignore[assignment]
+
+try:
+    import wcwidth
+except ImportError:
+    wcwidth = PlaceholderModule("wcwidth")  # type: ignore[assignment]
 
 # Letters of scripts that put no space between words, and East Asian punctuation.
 _UNSPACED = (
@@ -101,3 +106,29 @@ def boundary_between(word: str, following: str) -> Boundary:
 def spoken_length(word: str) -> float:
     """Roughly how long the word takes to say, in Latin letters."""
     return 1 + sum(length * len(kind.findall(word)) for kind, length in _LENGTHS)
+
+
+def columns(text: str) -> int:
+    """The text's width. A wide character counts twice, and a combining one not."""
+    return len(text) if text.isascii() else wcwidth.width(text, control_codes="ignore")
+
+
+def _parts(word: str, width: int) -> Iterator[str]:
+    for part in breakers.LineBreaker(word, "ja@lb=strict"):
+        if columns(part) <= width:
+            yield part
+            continue
+        for letter in breakers.CharacterBreaker(part, "und"):
+            yield from [letter] if columns(letter) <= width else letter
+
+
+def divide_word(word: str, width: int) -> list[str]:
+    """Parts of at most `width` columns, cut where the script allows if it can be."""
+    if columns(word) <= width:
+        return [word]
+    parts = [""]
+    for part in _parts(word, width):
+        if parts[-1] and columns(parts[-1] + part) > width:
+            parts.append("")
+        parts[-1] += part
+    return parts
