@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,8 @@ import regex as re
 CPU_ENV = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 # For a small checkpoint: quick to start, and several fit on one GPU.
 SMALL = ("--enforce-eager", "--gpu-memory-utilization=0.15")
+# Shared, because each new HTTP client would load the system's certificates.
+_TLS = ssl.create_default_context()
 
 
 def encoder_cache_flag(role: str, folder: str | Path) -> str:
@@ -45,7 +48,11 @@ class Server:
     @property
     def client(self) -> openai.OpenAI:
         return openai.OpenAI(
-            base_url=f"{self.url}/v1", api_key="none", max_retries=0, timeout=None
+            base_url=f"{self.url}/v1",
+            api_key="none",
+            max_retries=0,
+            timeout=None,
+            http_client=openai.DefaultHttpxClient(verify=_TLS),
         )
 
     @property
@@ -54,13 +61,13 @@ class Server:
 
     def is_healthy(self) -> bool:
         try:
-            return httpx.get(f"{self.url}/health", timeout=30).is_success
+            return httpx.get(f"{self.url}/health", timeout=30, verify=_TLS).is_success
         except httpx.TransportError:
             return False
 
     def metric(self, name: str) -> float:
         """The sum of a Prometheus metric over its labels."""
-        lines = httpx.get(f"{self.url}/metrics").text.splitlines()
+        lines = httpx.get(f"{self.url}/metrics", verify=_TLS).text.splitlines()
         return sum(float(x.split()[-1]) for x in lines if x.startswith(name + "{"))
 
 
@@ -99,7 +106,7 @@ def serve(
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
         process = subprocess.Popen(
             [vllm, "serve", model, *address, *flags],
-            env={**CPU_ENV, **os.environ, **(env or {})},
+            env={**CPU_ENV, "VLLM_NO_USAGE_STATS": "1", **os.environ, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,

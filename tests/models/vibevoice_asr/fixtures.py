@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from . import checkpoints, published
+from . import checkpoints, published, scripted
 from .server import SMALL, serve
 
 
@@ -80,5 +80,23 @@ def server(hub, media_folder):
         f"--allowed-local-media-path={media_folder}",
         "--allowed-media-domains=127.0.0.1",
         env={**hub, "VLLM_ENABLE_RESPONSES_API_STORE": "1"},
+    ) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def scripted_checkpoint(tmp_path_factory):
+    return scripted.save(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture(scope="session")
+def scripted_server(scripted_checkpoint):
+    """Writes the fixed answers of `scripted.SCRIPTS`, as the model "m"."""
+    with serve(
+        scripted_checkpoint,
+        *SMALL,
+        "--dtype=float32",
+        "--served-model-name=m",
+        "--sse-keep-alive-interval=1",
     ) as server:
         yield server

@@ -15,6 +15,7 @@ def in_process_llm(folder, **settings):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
         patch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+        patch.setenv("VLLM_NO_USAGE_STATS", "1")
         patch.delenv("VLLM_CPU_KVCACHE_SPACE", raising=False)
         settings |= {"kv_cache_memory_bytes": 2**27, "gpu_memory_utilization": 0.15}
         llm = LLM(str(folder), **settings)
