@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What clients see when the server gets SIGTERM."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from .audio import RATE, encode, sound, user
+from .scripted import SCRIPTS
+from .server import SMALL, serve
+
+pytestmark = pytest.mark.slow_test
+
+FLAGS = (*SMALL, "--dtype=float32", "--served-model-name=m")
+AUDIO = sound(2 * RATE)
+ENDLESS_CHAT = {"messages": [user(AUDIO)], "ignore_eos": True}
+MESSAGE = "The server is shutting down."
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def num_engine_requests(server):
+    return sum(server.metric(f"vllm:num_requests_{x}") for x in ("running", "waiting"))
+
+
+def post(server, route, **content):
+    return httpx.post(f"{server.url}/v1/{route}", timeout=120, **content)
+
+
+def test_every_open_request_is_told(scripted_checkpoint):
+    upload = {"file": ("talk.wav", encode(AUDIO))}
+    response = {"input": [user(AUDIO)], "stream": True}
+    requests = [
+        ("chat/completions", 200, {"json": ENDLESS_CHAT | {"stream": True}}),
+        ("chat/completions", 503, {"json": ENDLESS_CHAT}),
+        ("responses", 200, {"json": response}),
+        ("responses", 200, {"json": response | {"background": True}}),
+        ("audio/transcriptions", 200, {"files": upload, "data": {"stream": "true"}}),
+        ("audio/transcriptions", 503, {"files": upload}),
+    ]
+    env = {"VLLM_ENABLE_RESPONSES_API_STORE": "1"}
+    with (
+        ThreadPoolExecutor(len(requests)) as pool,
+        serve(scripted_checkpoint, *FLAGS, "--max-num-seqs=1", env=env) as server,
+    ):
+        # The first request never ends, and the others wait behind it.
+        futures = []
+        for route, _, content in requests:
+            futures.append(pool.submit(post, server, route, **content))
+            wait_until(lambda: num_engine_requests(server) == len(futures))
+
+        server.process.terminate()
+
+        for future, (route, status, _) in zip(futures, requests):
+            reply = future.result()
+            assert (route, reply.status_code) == (route, status)
+            assert MESSAGE in reply.text[-500:]
+        assert server.process.wait(120) == 0
+
+
+def test_accepted_requests_get_the_timeout(scripted_checkpoint):
+    draining, uploading = threading.Event(), threading.Event()
+    # After a loop, the transcription takes a further engine request.
+    form = httpx.Request(
+        "POST",
+        "/",
+        files={"file": ("talk.wav", encode(AUDIO))},
+        data={"prompt": SCRIPTS["word loop"][0]},
+    )
+
+    def upload_slowly():
+        body = form.read()
+        yield body[:1000]
+        uploading.set()
+        draining.wait(120)
+        yield body[1000:]
+
+    with (
+        ThreadPoolExecutor(2) as pool,
+        serve(scripted_checkpoint, *FLAGS, "--shutdown-timeout=30") as server,
+    ):
+        headers = {"Content-Type": form.headers["Content-Type"]}
+        transcription = pool.submit(
+            post,
+            server,
+            "audio/transcriptions",
+            content=upload_slowly(),
+            headers=headers,
+        )
+        assert uploading.wait(120)
+        endless = pool.submit(post, server, "chat/completions", json=ENDLESS_CHAT)
+        wait_until(lambda: num_engine_requests(server) == 1)
+
+        server.process.terminate()
+        wait_until(lambda: not server.is_healthy())
+        draining.set()
+
+        refused = post(server, "chat/completions", json=ENDLESS_CHAT)
+        assert transcription.result().json()["text"].endswith("end.")
+        for reply in (refused, endless.result()):
+            assert reply.status_code == 503
+            assert MESSAGE in reply.json()["error"]["message"]
+        assert server.process.wait(120) == 0
