@@ -90,10 +90,14 @@ def finished(server, response):
     return response
 
 
-def transcode(container, codec):
+def transcode(container, codec, video_codec=None):
     file = io.BytesIO()
     with av.open(file, "w", format=container) as output:
         stream = output.add_stream(codec, rate=RATE, layout="mono")
+        if video_codec:
+            video = output.add_stream(video_codec, rate=25, width=16, height=16)
+            picture = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
+            output.mux(video.encode(picture) + video.encode(None))
         frame = av.AudioFrame.from_ndarray(CLIP[None], format="flt", layout="mono")
         frame.sample_rate = RATE
         output.mux(stream.encode(frame) + stream.encode(None))
@@ -167,6 +171,25 @@ def test_format_names_anything_decodable(server, expected, name, container, code
     assert_same(response, chat(server, message))
     # A codec may pad the clip by a frame.
     assert abs(len(prompt_ids(response)) - len(expected.prompt_token_ids)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "video_codec", "media_type"),
+    [
+        ("webm", "libopus", "libvpx", "video/webm;codecs=vp8,opus"),
+        ("mp4", "aac", "mpeg4", 'video/mp4; codecs="mp4v.20.8, mp4a.40.2"'),
+        ("mpeg", "mp2", "mpeg1video", "video/mpeg"),
+    ],
+)
+def test_video_file_gives_its_sound(server, container, codec, video_codec, media_type):
+    data = transcode(container, codec, video_codec)
+    expected = chat(server, user(pybase64.b64decode(data)))
+
+    for file in (
+        {"file_data": data, "filename": f"talk.{container}"},
+        {"file_data": f"data:{media_type};base64,{data}"},
+    ):
+        assert_same(respond(server, user({"type": "input_file", **file})), expected)
 
 
 def test_allowed_urls_are_read(server, expected, clip_file, web_port):

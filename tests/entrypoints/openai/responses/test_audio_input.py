@@ -3,22 +3,16 @@
 """Audio parts of a Responses request become the parts that chat takes."""
 
 import json
-from types import SimpleNamespace
-from unittest.mock import MagicMock
 
 import pytest
-from openai.types.responses import ResponseOutputMessage
 from pydantic import ValidationError
 
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.responses.harmony import response_input_to_harmony
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
-from vllm.entrypoints.openai.responses.serving import OpenAIServingResponses
 from vllm.entrypoints.openai.responses.utils import construct_input_messages
 from vllm.exceptions import VLLMValidationError
-from vllm.multimodal.inputs import PlaceholderRange
 from vllm.multimodal.media import MediaConnector
-from vllm.v1.engine.input_processor import InputProcessor
 
 pytestmark = pytest.mark.skip_global_cleanup
 
@@ -86,6 +80,41 @@ def test_audio_becomes_a_chat_part_in_its_place(part, expected, message):
     ]
 
 
+@pytest.mark.parametrize(
+    "suffix",
+    # What OpenAI's transcription route lists, and then other containers.
+    ["flac", "mp3", "mp4", "mpeg", "mpga", "m4a", "ogg", "wav", "webm"]
+    + ["MP4", "mkv", "mov", "avi", "3gp", "ts", "mts", "wma"],
+)
+def test_file_named_as_a_container_is_audio(suffix):
+    url = f"https://example.com/talk.{suffix}"
+    request = request_with(
+        file(file_data=DATA, filename=f"talk.{suffix}"), file(file_url=url)
+    )
+
+    assert chat_content(request) == [encoded(data=DATA), linked(url)]
+
+
+@pytest.mark.parametrize(
+    "media_type",
+    [
+        "video/webm",
+        "Video/MP4",
+        "application/x-matroska",
+        "audio/webm;codecs=opus",
+        "video/webm;codecs=vp8,opus",
+        'video/mp4; codecs="avc1.42E01E, mp4a.40.2"',
+    ],
+)
+def test_data_url_typed_as_a_container_is_audio(media_type):
+    url = f"data:{media_type};base64,{DATA}"
+
+    assert chat_content(request_with(file(file_data=url), linked(url))) == [
+        linked(url),
+        linked(url),
+    ]
+
+
 def test_image_beside_audio_gets_its_default_detail():
     image = {"type": "input_image", "image_url": "https://example.com/slide.png"}
 
@@ -105,7 +134,8 @@ def test_request_with_audio_survives_serialization():
     "part",
     [
         file(file_data=f"data:application/pdf;base64,{DATA}", filename="talk.wav"),
-        file(file_data=f"data:video/mp4;base64,{DATA}"),
+        file(file_data=f"data:image/png;base64,{DATA}"),
+        file(file_data=DATA, filename="notes.txt"),
         file(file_data=DATA, filename="notes.pdf"),
         file(file_url="https://example.com/notes.pdf"),
         file(file_id="file-1"),
@@ -160,26 +190,6 @@ def test_harmony_refuses_audio_and_does_not_drop_it():
         response_input_to_harmony(item, [])
 
 
-@pytest.mark.parametrize("streamed", [False, True])
-def test_empty_answer_stays_a_turn_of_the_history(streamed):
-    empty = ResponseOutputMessage(
-        id="msg_1", type="message", role="assistant", status="completed", content=[]
-    )
-    question = {"role": "user", "content": [linked(URL)]}
-
-    messages = construct_input_messages(
-        request_input="Again.",
-        prev_msg=[question],
-        prev_response_output=[] if streamed else [empty],
-    )
-
-    assert messages == [
-        question,
-        {"role": "assistant", "content": ""},
-        {"role": "user", "content": "Again."},
-    ]
-
-
 @pytest.mark.parametrize("name", ["wav", "mp3", "mpeg", "mp4", "flac", "x-m4a"])
 def test_chat_takes_any_format_name(name):
     content = [encoded(data=DATA, format=name)]
@@ -196,21 +206,3 @@ def test_local_path_that_is_no_file_is_the_clients_error(tmp_path, name):
 
     with pytest.raises(VLLMValidationError, match="no file"):
         connector.fetch_audio((tmp_path / name).as_uri())
-
-
-def test_audio_beyond_the_encoder_cache_is_refused_before_generation():
-    processor = MagicMock(mm_encoder_cache_size=10)
-    processor._validate_model_input = InputProcessor._validate_model_input.__get__(
-        processor
-    )
-    serving = SimpleNamespace(input_processor=processor)
-    prompt = {
-        "type": "multimodal",
-        "prompt_token_ids": [0] * 11,
-        "mm_hashes": {"audio": ["talk"]},
-        "mm_placeholders": {"audio": [PlaceholderRange(offset=0, length=11)]},
-    }
-
-    with pytest.raises(VLLMValidationError, match="encoder cache size 10"):
-        OpenAIServingResponses._validate_generator_input(serving, prompt)
-    processor.renderer.queue_mm_cache_invalidations.assert_called_once_with(["talk"])

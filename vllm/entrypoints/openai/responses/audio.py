@@ -21,8 +21,20 @@ from vllm.renderers.chat_utils.types import (
 )
 
 _AUDIO_PART_TYPES = ("input_audio", "audio_url")
-# Media types that leave it to the decoder to tell whether a file is audio.
-_OPAQUE_MEDIA_TYPES = ("", "application/octet-stream", "application/ogg")
+_UNKNOWN_MEDIA_TYPES = ("", "application/octet-stream", "binary/octet-stream")
+# How the media types of files that can hold sound begin.
+_SOUND_MEDIA_TYPES = (
+    "audio/",
+    "video/",
+    "application/mp4",
+    "application/mxf",
+    "application/ogg",
+    "application/vnd.ms-asf",
+    "application/vnd.rn-realmedia",
+    "application/x-matroska",
+)
+# Python's own table. The system's differs by host, and takes `.ts` for text.
+_MEDIA_TYPES_BY_NAME = mimetypes.MimeTypes()
 
 _MESSAGE = TypeAdapter(EasyInputMessageParam)
 
@@ -49,19 +61,22 @@ def _data_url_header(url: str) -> str | None:
     """What a data URL has between its scheme and its data."""
     if url[:5].lower() != "data:":
         return None
-    return url[5 : max(url.find(","), 5)]
+    # A parameter such as `codecs` may hold a comma, and base64 cannot.
+    return url[5 : max(url.rfind(","), 5)]
 
 
 def _is_audio_file(part: Mapping[str, Any]) -> bool:
-    """Whether an `input_file` has content, and is not labelled as another kind."""
+    """Whether an `input_file` has content that may hold sound."""
     source = part.get("file_data") or part.get("file_url")
     if not isinstance(source, str):
         return False
     media_type = (_data_url_header(source) or "").partition(";")[0].lower()
-    if media_type in _OPAQUE_MEDIA_TYPES:
+    if media_type in _UNKNOWN_MEDIA_TYPES:
         name = part.get("filename") or part.get("file_url") or ""
-        media_type = mimetypes.guess_type(str(name))[0] or ""
-    return media_type.startswith("audio/") or media_type in _OPAQUE_MEDIA_TYPES
+        media_type = _MEDIA_TYPES_BY_NAME.guess_type(str(name))[0] or ""
+    return media_type in _UNKNOWN_MEDIA_TYPES or media_type.startswith(
+        _SOUND_MEDIA_TYPES
+    )
 
 
 def _is_audio(part: object) -> bool:
