@@ -2,12 +2,16 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The audio tower against Transformers', on a GPU where there is one."""
 
+import copy
+import math
 import weakref
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from transformers import AutoModel, VibeVoiceAcousticTokenizerEncoderConfig
 
 from benchmarks.vibevoice_asr.standalone import encoder_module
@@ -18,6 +22,10 @@ AudioBatch, Tiling = encoder_module.AudioBatch, encoder_module.Tiling
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SMALL = VibeVoiceAcousticTokenizerEncoderConfig(
     num_filters=4, depths=[1, 0, 2, 1, 1, 1, 2]
+)
+# Its last stage is past the width up to which blocks are fused or compiled.
+WIDE = VibeVoiceAcousticTokenizerEncoderConfig(
+    num_filters=8, depths=[1, 0, 2, 1, 1, 1, 1]
 )
 CONFIGS = {
     "small": SMALL,
@@ -87,10 +95,10 @@ def test_bf16_errs_no_more_than_transformers():
     assert (ours.bfloat16()([waveform])[0].float() - exact).norm() < 1.05 * their_error
 
 
-@pytest.mark.parametrize("folded", [True, False])
-def test_bf16_weights_err_no_more_in_tiles_and_batches(folded, monkeypatch):
+@pytest.mark.parametrize("fused", [True, False])
+def test_bf16_weights_err_no_more_in_tiles_and_batches(fused, monkeypatch):
     """The published weights are in BF16, so every rounding is the encoder's own."""
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", folded)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", fused)
     ours, theirs = pair(SMALL)
     batch = waveforms(60_000, 100, 40_000)
 
@@ -109,15 +117,74 @@ def test_any_span_equals_that_part_of_the_whole(span):
     torch.testing.assert_close(module(batch, span), whole, atol=1e-4, rtol=0)
 
 
-def test_unfolded_blocks_agree(monkeypatch):
-    """They are what a GPU runs."""
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-    ours, theirs = pair(SMALL)
+class Calls(TorchFunctionMode):
+    """The torch functions that are called, without reads of a tensor's attributes."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function.__name__ != "__get__":
+            self.names.append(resolve_name(function))
+        return function(*args, **(kwargs or {}))
+
+
+def on_meta(tensors):
+    """Like a GPU's tensors, these are not the CPU's, and the host cannot read them."""
+    return [tensor.to("meta") for tensor in tensors]
+
+
+@pytest.mark.parametrize("tiling", [Tiling(40_000, 7), Tiling(10**9, 1)])
+def test_what_a_gpu_runs_agrees(tiling, monkeypatch):
+    ours, theirs = pair(WIDE)
     batch = waveforms(1, 20 * 3200 + 5, 100, 9 * 3200)
-    for latents, waveform in zip(ours(batch, Tiling(40_000, 7)), batch, strict=True):
-        torch.testing.assert_close(
-            latents, expected(theirs, waveform), atol=1e-4, rtol=0
-        )
+    references = [expected(theirs, waveform) for waveform in batch]
+    meta_encoder, meta_batch = copy.deepcopy(ours).to("meta"), on_meta(batch)
+    with Calls() as off_the_cpu:
+        meta_encoder(meta_batch, tiling)
+
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    with Calls() as here:
+        latents = ours(batch, tiling)
+    assert here.names == off_the_cpu.names
+    torch.testing.assert_close(list(latents), references, atol=1e-4, rtol=0)
+
+
+class HostTensors(TorchFunctionMode):
+    """The calls that take a tensor on the host, or make one from Python's data."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        values = tree_leaves((args, kwargs, result))
+        on_host = any(isinstance(v, torch.Tensor) and v.is_cpu for v in values)
+        if on_host or function.__name__ in ("tensor", "as_tensor", "new_tensor"):
+            self.calls.append(function)
+        return result
+
+
+def test_a_gpu_never_waits_for_the_host():
+    """Copying to the device would. So would reading from it, which raises here."""
+    module = tower().to("meta")
+    clips = on_meta(waveforms(*range(48_000, 240_000, 12_000)))
+    with HostTensors() as host:
+        embeddings = module(AudioBatch(clips, 3200))
+    assert host.calls == []
+    assert len(embeddings) == sum(math.ceil(len(clip) / 3200) for clip in clips)
+
+
+def test_narrow_blocks_of_a_batch_go_through_forward():
+    """It is the only method that `compile_mm_encoder` compiles."""
+    module, widths = encoder_module.VibeVoiceAsrEncoder(WIDE).to("meta"), []
+    for block in module.modules():
+        if isinstance(block, encoder_module.VibeVoiceAsrBlock):
+            block.register_forward_hook(lambda block, *_: widths.append(block.width))
+    module(on_meta(waveforms(3200, 64000, 6400)), Tiling(10**9, 1))
+    assert widths == [8, 32, 32, 64, 128, 256]
 
 
 def test_folding_leaves_the_weights_as_loaded_and_follows_updates():
@@ -155,15 +222,18 @@ class Products(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("folded", [True, False])
-def test_short_clips_share_their_products_and_none_is_on_padding(folded, monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", folded)
-    ours, _ = pair(SMALL)
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_short_clips_share_their_products_and_are_not_padded(device):
+    ours = pair(WIDE)[0].to(device)
+    clips = [clip.to(device) for clip in waveforms(3200, 64000, 6400)]
     with Products() as products:
-        ours(waveforms(3200, 64000, 6400), Tiling(10**9, 1))
-    stages = zip(SMALL.depths, ours.rows_per_frame, ours.widths, strict=True)
+        ours(clips, Tiling(10**9, 1))
+    stages = zip(WIDE.depths, ours.rows_per_frame, ours.widths, strict=True)
     for depth, rows, width in stages:
-        assert products.shapes.count((23 * rows, 4 * width)) == depth
+        # A narrow block may also compute the six rows between two clips.
+        gaps = (0, 2 * 6) if width <= 256 else (0,)
+        shapes = [(23 * rows + gap, 4 * width) for gap in gaps]
+        assert sum(map(products.shapes.count, shapes)) == depth
 
 
 class PeakMemory(TorchDispatchMode):

@@ -4,6 +4,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 import torch
@@ -20,6 +21,18 @@ class AudioBatch:
         self.offsets = [0, *accumulate(self.lengths)]
         self.frames = range(self.offsets[-1])
 
+    @cached_property
+    def recording_ids(self) -> torch.Tensor:
+        """The index of each frame's recording, on the waveforms' device."""
+        # Filled there, as copying a list from the host would wait for the device.
+        ids = [
+            waveform.new_full((length,), index, dtype=torch.long)
+            for index, (waveform, length) in enumerate(
+                zip(self.waveforms, self.lengths)
+            )
+        ]
+        return torch.cat(ids)
+
     def starts_in(self, frames: range) -> list[int]:
         """The frames of `frames`, counted from its start, that begin a recording."""
         first = bisect_left(self.offsets, frames.start)
@@ -27,9 +40,11 @@ class AudioBatch:
         return [offset - frames.start for offset in self.offsets[first:last]]
 
     def start_of(self, frame: int) -> int:
+        """The first frame of the recording that `frame` is in."""
         return self.offsets[bisect_right(self.offsets, frame) - 1]
 
     def samples(self, frames: range) -> torch.Tensor:
+        """The samples of `frames`, with zeros to fill a recording's last frame."""
         cuts = sorted({0, *self.starts_in(frames), len(frames)})
         pieces = []
         for start, stop in pairwise(frames.start + cut for cut in cuts):

@@ -39,12 +39,12 @@ class VibeVoiceAsrEncoder(nn.Module):
         self.conv_layers = nn.ModuleList(stages[1:])
         self.head = CausalConv(self.widths[-1], config.hidden_size, config.kernel_size)
 
-        reach = self.head.context * self.hop_length + sum(
+        context_samples = self.head.context * self.hop_length + sum(
             (conv.context + depth * (config.kernel_size - 1)) * self.hop_length // rows
             for conv, depth, rows in zip(convs, config.depths, self.rows_per_frame)
         )
         # How many frames before it a frame depends on.
-        self.left_context = -(-reach // self.hop_length)
+        self.left_context = -(-context_samples // self.hop_length)
 
     def iter_latents(
         self, batch: AudioBatch, frames: range, tiling: Tiling | None = None
@@ -86,8 +86,7 @@ class _TiledForward:
 
     def _tile(self, stage: int, frames: range) -> Tile:
         rows = self._encoder.rows_per_frame[stage]
-        starts = [frame * rows for frame in self._batch.starts_in(frames)]
-        return Tile(self._tails, starts, self._weight.device)
+        return Tile(self._batch, frames, rows, self._tails)
 
     def _input(self, stage: int, frames: range) -> torch.Tensor:
         if stage == 0:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import torch
 
-from .modules import MAX_NARROW_WIDTH, Stage, VibeVoiceAsrBlock
+from .modules import Stage, VibeVoiceAsrBlock
 from .ops import ONEDNN_DTYPES, as_image, linear
 from .tiling import Tile
 
@@ -49,7 +49,7 @@ class _FusedBlock:
             and weight.is_cpu
             and weight.dtype in ONEDNN_DTYPES
             and bool(torch.backends.mkldnn.enabled)
-            and block.width <= MAX_NARROW_WIDTH
+            and block.is_narrow
             and not (block.is_compiled or torch.is_grad_enabled())
         )
 

@@ -41,7 +41,9 @@ class CausalConv(nn.Module):
 
     def forward(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
         # With `stride` rows folded into one, the convolution has a stride of 1.
-        x, rows = tile.extend(self, x.view(len(x) // self.stride, -1), self.context)
+        x, rows = tile.add_context(
+            self, x.view(len(x) // self.stride, -1), self.context
+        )
         inputs, outputs = self.conv.in_channels, self.conv.out_channels
         if rows is None and x.is_cpu and 1 < inputs < outputs <= MAX_NARROW_WIDTH:
             # Copying so many windows costs more than rearranging so few weights.
@@ -108,6 +110,10 @@ class VibeVoiceAsrBlock(nn.Module):
         self.ffn_gamma = nn.Parameter(torch.empty(width))
 
     @property
+    def is_narrow(self) -> bool:
+        return self.width <= self.MAX_COMPILED_WIDTH
+
+    @property
     def is_compiled(self) -> bool:
         return self._compiled_call_impl is not None
 
@@ -126,6 +132,8 @@ BlockFactory = Callable[[EncoderConfig, int], VibeVoiceAsrBlock]
 
 
 class Stage(nn.Module):
+    """A convolution that widens and downsamples, and the blocks of that width."""
+
     def __init__(self, conv: CausalConv, blocks: list[VibeVoiceAsrBlock]) -> None:
         super().__init__()
         self.conv = conv
@@ -138,6 +146,13 @@ class Stage(nn.Module):
     def forward(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
         x = self.conv(x, tile)
         for block in self.blocks:
-            x, rows = tile.extend(block, x, block.context)
-            x = block(x) if rows is None else block.feed_forward(block.mix(x)[rows])
+            x, rows = tile.add_context(block, x, block.context)
+            if rows is None:
+                x = block(x)
+            elif block.is_narrow:
+                # Only `forward` is compiled. The gaps between recordings are few
+                # rows here, beside the many of each frame.
+                x = block(x)[rows]
+            else:
+                x = block.feed_forward(block.mix(x)[rows])
         return x

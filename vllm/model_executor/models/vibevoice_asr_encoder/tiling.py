@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from .batch import AudioBatch
+
 # A CPU encodes at most a minute of frames at once, which bounds its memory.
 MAX_CPU_FRAMES = 450
 
@@ -36,47 +38,74 @@ def split_evenly(frames: range, most: int) -> Iterator[range]:
 
 
 class Tile:
-    """Gives one stage's convolutions the rows that come before a tile's own."""
+    """Consecutive frames of a batch, as the rows that one stage computes at once.
+
+    Args:
+        batch: The recordings.
+        frames: The frames of the batch that the tile covers.
+        rows_per_frame: The stage's resolution.
+        tails: Each convolution's last input rows. The tile takes those of the tile
+            before, and leaves its own for the next.
+
+    """
 
     def __init__(
         self,
+        batch: AudioBatch,
+        frames: range,
+        rows_per_frame: int,
         tails: dict[nn.Module, torch.Tensor],
-        starts: list[int],
-        device: torch.device,
     ) -> None:
-        self.starts = starts
+        # The rows at which a recording begins.
+        self.starts = [frame * rows_per_frame for frame in batch.starts_in(frames)]
+        self._batch = batch
+        self._frames = frames
+        self._rows_per_frame = rows_per_frame
         self._tails = tails
-        self._continues = 0 not in starts
-        inner = [start for start in starts if start]
-        self._inner_starts = torch.tensor(inner, device=device) if inner else None
-        self._rows: dict[int, torch.Tensor] = {}
+        self._num_gaps = sum(start > 0 for start in self.starts)
+        self._rows_by_context: dict[int, torch.Tensor] = {}
 
-    def extend(
-        self, owner: nn.Module, x: torch.Tensor, context: int
+    def _spaced_rows(self, context: int, device: torch.device) -> torch.Tensor:
+        """Where each row goes when recordings are `context` rows apart."""
+        if context not in self._rows_by_context:
+            ids = self._batch.recording_ids[self._frames.start : self._frames.stop]
+            shifts = context * (ids - ids[:1]).to(device)
+            rows = torch.arange(len(ids) * self._rows_per_frame, device=device)
+            rows = rows.view(len(ids), -1) + shifts[:, None]
+            self._rows_by_context[context] = rows.flatten()
+        return self._rows_by_context[context]
+
+    def add_context(
+        self, layer: nn.Module, x: torch.Tensor, context: int
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """Put `context` rows before `x`, and zeros before each recording in it.
+        """Put the `context` rows that `layer` looks back on before each recording.
 
-        Also returns the outputs of a convolution over that which stand for rows
-        of `x`, or `None` if all of them do.
+        They are zeros, or the layer's tail where the tile starts inside a recording.
+
+        Returns:
+            The longer input, and the indices of the layer's output rows that belong
+            to rows of `x`, or `None` if all of them do.
+
         """
-        rows = None
-        if self._inner_starts is None:
-            extended = x.new_empty(context + len(x), x.shape[1])
-            extended[context:] = x
+        if self._num_gaps:
+            rows = self._spaced_rows(context, x.device)
+            padded = x.new_zeros(context * (1 + self._num_gaps) + len(x), x.shape[1])
+            padded[context:].index_copy_(0, rows, x)
         else:
-            if context not in self._rows:
-                rows = torch.arange(len(x), device=x.device)
-                gaps = torch.bucketize(rows, self._inner_starts, right=True)
-                self._rows[context] = rows + context * gaps
-            rows = self._rows[context]
-            added = context * (1 + len(self._inner_starts))
-            extended = x.new_zeros(added + len(x), x.shape[1])
-            extended[context:].index_copy_(0, rows, x)
-        extended[:context] = self._tails.get(owner, 0) if self._continues else 0
-        tail = extended[len(extended) - context :]
-        if owner in self._tails:
+            rows = None
+            padded = x.new_empty(context + len(x), x.shape[1])
+            padded[context:] = x
+
+        tail = self._tails.get(layer)
+        if tail is None or 0 in self.starts:
+            padded[:context].zero_()
+        else:
+            padded[:context] = tail
+
+        last_rows = padded[len(padded) - context :]
+        if tail is None:
+            self._tails[layer] = last_rows.clone()
+        else:
             # Small blocks that are allocated anew would fragment the heap.
-            self._tails[owner].copy_(tail)
-        else:
-            self._tails[owner] = tail.clone()
-        return extended, rows
+            tail.copy_(last_rows)
+        return padded, rows
