@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The settings with which VibeVoice-ASR needs no flags."""
+"""Checks a VibeVoice-ASR config, and sets what it needs to run with no flags."""
 
 from typing import TYPE_CHECKING
 
 from vllm.logger import init_logger
+from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.transformers_utils.repo_utils import file_or_path_exists, resolve_revision
 from vllm.transformers_utils.utils import maybe_model_redirect
@@ -17,6 +18,28 @@ logger = init_logger(__name__)
 _OUR_CLASS = "VibeVoiceAsrForConditionalGeneration"
 _TOKENIZER = "Qwen/Qwen2.5-7B"
 _END_TOKENS = ("<|im_end|>", "<|endoftext|>")
+_QUANTIZE_AT_START = (
+    "serve microsoft/VibeVoice-ASR with `--quantization fp8_per_tensor`, which "
+    "quantises the decoder as it loads"
+)
+
+
+def _check_quantization(config: "ModelConfig") -> None:
+    if folder := getattr(config.hf_config, "vibevoice_decoder_model_path", None):
+        raise ValueError(
+            f"This checkpoint keeps its decoder in the subfolder {folder!r}, which is "
+            "not supported. Save the decoder's tensors with the others, named "
+            "model.language_model.* and lm_head.*, and in config.json replace "
+            "vibevoice_decoder_model_path with the decoder's quantization_config. Or "
+            f"{_QUANTIZE_AT_START}."
+        )
+    stored = config.model_arch_config.quantization_config or {}
+    method = stored.get("quant_method") or config.quantization
+    if method == "bitsandbytes" and method not in QUANTIZATION_METHODS:
+        raise ValueError(
+            "vLLM reads bitsandbytes only through a plugin. Run `pip install "
+            f"vllm-bnb-plugin`, or {_QUANTIZE_AT_START}."
+        )
 
 
 def _find_tokenizer(config: "ModelConfig") -> None:
@@ -45,15 +68,20 @@ def _default_generation(config: "ModelConfig") -> None:
     config.override_generation_config = defaults | config.override_generation_config
 
 
+def is_replaced_by_plugin(config: "ModelConfig") -> bool:
+    return config._model_info.architecture != _OUR_CLASS
+
+
 def apply_vibevoice_asr_defaults(config: "ModelConfig") -> None:
-    if (served_by := config._model_info.architecture) != _OUR_CLASS:
+    if is_replaced_by_plugin(config):
         logger.warning(
             "A plugin has replaced vLLM's own VibeVoice-ASR with %s. Microsoft's "
             "plugin is no longer needed: run `pip uninstall vibevoice`, or leave it "
             "out of VLLM_PLUGINS.",
-            served_by,
+            config._model_info.architecture,
         )
         return
+    _check_quantization(config)
     _find_tokenizer(config)
     _default_generation(config)
     if config.original_max_model_len is None:

@@ -33,10 +33,13 @@ from vllm.multimodal.processing.processor import (
     MultiModalPromptUpdates,
     PlaceholderFeaturesInfo,
 )
+from vllm.platforms import current_platform
 from vllm.transformers_utils.processors.vibevoice_asr import (
     LongestRecording,
     VibeVoiceAsrAudioProcessor,
 )
+
+from .vibevoice_asr_encoder import MAX_CPU_FRAMES
 
 FRAME_TOKEN = "<|box_start|>"
 _END_TOKEN = "<|object_ref_end|>"
@@ -117,8 +120,14 @@ class VibeVoiceAsrDummyInputsBuilder(
         mm_counts: Mapping[str, int],
         mm_options: MultiModalDummyOptions,
     ) -> MultiModalDataDict:
+        length = self.info.get_max_audio_samples(seq_len)
+        if current_platform.is_cpu():
+            # A longer recording takes the encoders no more workspace, only more
+            # time. `vibevoice_asr_cpu` reserves memory for the recording itself.
+            hop_length = self.info.get_audio_processor().hop_length
+            length = min(length, MAX_CPU_FRAMES * hop_length)
         audios = self._get_dummy_audios(
-            length=self.info.get_max_audio_samples(seq_len),
+            length=length,
             num_audios=mm_counts.get("audio", 0),
             overrides=mm_options.get("audio"),
         )

@@ -16,6 +16,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.model_loader import get_model_cls
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.cache import MultiModalProcessorOnlyCache
+from vllm.platforms import current_platform
 from vllm.renderers.hf import safe_apply_chat_template
 
 from ...vibevoice_asr import published, reference
@@ -212,7 +213,7 @@ def test_bad_input_is_named(processor, prompt, audios, cause):
     ],
 )
 def test_what_is_profiled_is_the_longest_that_is_accepted(
-    hf_checkpoint, tmp_path, settings, stored, samples, setting
+    hf_checkpoint, tmp_path, monkeypatch, settings, stored, samples, setting
 ):
     folder = shutil.copytree(hf_checkpoint, tmp_path / "model")
     if stored:
@@ -221,8 +222,11 @@ def test_what_is_profiled_is_the_longest_that_is_accepted(
         (folder / "processor_config.json").write_text(json.dumps(config))
     processor = processor_for(folder, **settings)
 
-    dummy = processor.get_dummy_mm_inputs({"audio": 1})
-    assert len(dummy["mm_kwargs"]["audio"][0]["input_values"].data) == samples
+    # A CPU stops at a minute, past which its encoders need no more workspace.
+    for is_cpu, profiled in ((True, min(samples, 60 * RATE)), (False, samples)):
+        monkeypatch.setattr(current_platform, "is_cpu", lambda answer=is_cpu: answer)
+        dummy = processor.get_dummy_mm_inputs({"audio": 1})
+        assert len(dummy["mm_kwargs"]["audio"][0]["input_values"].data) == profiled
     context = processor.info.ctx.model_config.max_model_len
     budget = processor.info.get_mm_max_tokens_per_item(context, {"audio": 1})
     assert budget["audio"] == dummy["mm_placeholders"]["audio"][0].length

@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Step sizes, memory and timeouts with which a CPU serves the model at full size."""
+
+import pytest
+
+from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.models import vibevoice_asr_cpu
+from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.multimodal.encoder_budget import MultiModalBudget
+from vllm.platforms import current_platform
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.executor.multiproc_executor import MultiprocExecutor
+
+from .audio import RATE
+
+pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="needs a CPU")
+
+GB = 10**9
+QWEN_7B = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28}
+
+
+@pytest.fixture
+def configure(hf_checkpoint, monkeypatch):
+    """The config that `vllm serve` makes on a machine with 24 GB."""
+    monkeypatch.setattr(current_platform, "get_device_total_memory", lambda: 24 * GB)
+    monkeypatch.delenv("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", raising=False)
+
+    def configure(cpus=2, decoder=QWEN_7B, **flags):
+        monkeypatch.setattr(
+            vibevoice_asr_cpu, "get_allowed_cpu_list", lambda: range(cpus)
+        )
+        overrides = {"text_config": dict(decoder)}
+        args = EngineArgs(str(hf_checkpoint), hf_overrides=overrides, **flags)
+        return args.create_engine_config(UsageContext.OPENAI_API_SERVER)
+
+    return configure
+
+
+@pytest.mark.parametrize(
+    ("settings", "tokens", "seqs"),
+    [
+        ({}, 128, 16),
+        ({"cpus": 1}, 64, 8),
+        ({"cpus": 8}, 512, 64),
+        # vLLM's own defaults.
+        ({"cpus": 64}, 2048, 128),
+        ({"decoder": {}}, 2048, 128),
+        # The operator's.
+        ({"max_num_batched_tokens": 2048}, 2048, 16),
+        ({"max_num_seqs": 200}, 200, 200),
+        ({"enable_chunked_prefill": False, "max_model_len": 4096}, 4096, 16),
+    ],
+)
+def test_step_is_sized_for_the_decoder_and_the_cores(configure, settings, tokens, seqs):
+    scheduler = configure(**settings).scheduler_config
+    assert (scheduler.max_num_batched_tokens, scheduler.max_num_seqs) == (tokens, seqs)
+
+
+def test_a_minute_is_profiled_and_an_hour_is_provided_for(configure):
+    config = configure(dtype="bfloat16")
+    budget = MultiModalBudget(config, MULTIMODAL_REGISTRY, enable_cache=False)
+    ((_, item),) = budget.get_dummy_encoder_profile_inputs()
+    assert len(item["input_values"].data) == 60 * RATE
+    assert budget.get_encoder_budget() == 61 * 450
+
+    # 1.4 GB of samples, and 0.6 GB of embeddings.
+    reserved = (0.92 - config.cache_config.gpu_memory_utilization) * 24 * GB
+    assert reserved == pytest.approx(2 * GB, rel=0.01)
+
+
+def test_memory_follows_the_operator(configure):
+    def utilization(**flags):
+        return configure(**flags).cache_config.gpu_memory_utilization
+
+    assert utilization(gpu_memory_utilization=0.5) == 0.5
+    assert 0.91 < utilization(mm_processor_kwargs={"chunk_length": 60}) < 0.92
+
+
+def test_a_step_has_time_to_encode_the_longest_recording(configure, monkeypatch):
+    monkeypatch.setattr(MultiprocExecutor, "_init_executor", lambda self: None)
+    monkeypatch.setattr(
+        MultiprocExecutor, "collective_rpc", lambda *_, timeout, **__: timeout
+    )
+
+    def timeouts():
+        executor = MultiprocExecutor(configure())
+        executor.output_rank = 0
+        return {executor.execute_model(None), executor.sample_tokens(None)}
+
+    assert timeouts() == {300 + 4 * 3660}
+    monkeypatch.setenv("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "7")
+    assert timeouts() == {7}
+
+
+def test_a_gpu_keeps_vllms_defaults(configure, monkeypatch):
+    monkeypatch.setattr(current_platform, "is_cpu", lambda: False)
+    config = configure()
+    assert config.scheduler_config.max_num_batched_tokens == 2048
+    assert config.cache_config.gpu_memory_utilization is None
+    assert config.parallel_config.execute_model_timeout_seconds is None
