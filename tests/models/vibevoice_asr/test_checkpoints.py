@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from vllm.config import ModelConfig, VllmConfig
+from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
 from vllm.model_executor.models import ModelRegistry
 from vllm.transformers_utils.config import get_config
 
@@ -134,6 +135,39 @@ def edited(checkpoint, folder, **changes):
 def test_relatives_are_refused(original_checkpoint, tmp_path, architecture, reason):
     with pytest.raises(ValueError, match=reason):
         ModelConfig(edited(original_checkpoint, tmp_path, architectures=[architecture]))
+
+
+@pytest.mark.parametrize("layout", ["original_checkpoint", "hf_checkpoint"])
+@pytest.mark.parametrize(
+    ("changes", "way_out"),
+    [
+        (
+            {"vibevoice_decoder_model_path": "decoder-awq"},
+            "'decoder-awq'.*Save the decoder's tensors with the others",
+        ),
+        (
+            {"quantization_config": {"quant_method": "bitsandbytes"}},
+            "pip install vllm-bnb-plugin",
+        ),
+    ],
+    ids=["split-awq", "bitsandbytes"],
+)
+def test_unreadable_quantised_copy_is_refused_with_the_way_out(
+    request, layout, tmp_path, hf_checkpoint, changes, way_out
+):
+    if "plugin" in way_out and "bitsandbytes" in QUANTIZATION_METHODS:
+        pytest.skip("the plugin is installed")
+    folder = edited(request.getfixturevalue(layout), tmp_path, **changes)
+    with pytest.raises(ValueError, match=f"{way_out}.*--quantization fp8_per_tensor"):
+        ModelConfig(folder, tokenizer=str(hf_checkpoint))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.float8_e4m3fn])
+def test_quantised_encoder_is_an_error(load, original_checkpoint, dtype):
+    weights = load_file(original_checkpoint / "model.safetensors")
+    name = "model.acoustic_connector.fc1.weight"
+    with pytest.raises(ValueError, match="fc1.weight.*without the encoders"):
+        load({**weights, name: weights[name].to(dtype)})
 
 
 def test_merged_fine_tune_is_recognised(original_checkpoint, hf_checkpoint, tmp_path):

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Parallel serving, LoRA and quantised decoders."""
+"""Parallel serving, LoRA, quantised decoders and speculation."""
 
 import copy
 import json
@@ -12,9 +12,12 @@ import regex as re
 import torch
 from safetensors.torch import save_file
 
+from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.quantization import get_quantization_config
 from vllm.model_executor.model_loader.utils import configure_quant_config
+from vllm.model_executor.models.interfaces import supports_eagle3
 from vllm.model_executor.models.vibevoice_asr import (
     VibeVoiceAsrForConditionalGeneration,
 )
@@ -24,6 +27,7 @@ from vllm.v1.attention.selector import AttentionSelectorConfig
 
 from . import reference
 from .audio import HOP, RATE, encode, sound, user
+from .meta_model import meta_model
 from .server import SMALL, serve
 from .test_chat import chat, largest_error
 
@@ -50,12 +54,14 @@ def assert_equals_single_process(parallel, single):
         )
 
 
+@pytest.mark.slow_test
 @needs_two_devices
 def test_pipeline_parallel(hf_checkpoint, server):
     with serve(hf_checkpoint, *FLAGS, "--pipeline-parallel-size=2") as parallel:
         assert_equals_single_process(parallel, server)
 
 
+@pytest.mark.slow_test
 @needs_two_devices
 def test_data_parallel(hf_checkpoint, server):
     # On a CPU, each rank wants a NUMA node of its own.
@@ -92,6 +98,7 @@ def adapter(tmp_path_factory, reference_model):
     return folder, merged
 
 
+@pytest.mark.slow_test
 @needs_two_devices
 class TestTensorParallelWithLoRA:
     @pytest.fixture(scope="class")
@@ -165,6 +172,73 @@ def test_quantisation_config_names_our_layers(stored, method, key, settings):
         "language_model.model.layers.0.mlp",
     ]
     assert config.packed_modules_mapping["qkv_proj"] == ["q_proj", "k_proj", "v_proj"]
+
+
+@pytest.fixture(scope="module")
+def model(hf_checkpoint):
+    with meta_model(ModelConfig(str(hf_checkpoint))) as model:
+        pass
+    return model
+
+
+def quantised_layers(model, targets, ignore):
+    """The decoder's layers to which a compressed-tensors config gives a scheme."""
+    weights = {"num_bits": 4, "strategy": "group", "group_size": 128}
+    config = get_quantization_config("compressed-tensors").from_config(
+        {
+            "format": "pack-quantized",
+            "config_groups": {"group": {"targets": targets, "weights": weights}},
+            "ignore": ignore,
+        }
+    )
+    configure_quant_config(config, type(model))
+    return {
+        name.removeprefix("language_model.").removeprefix("model.layers.")
+        for name, layer in model.named_modules()
+        if (isinstance(layer, LinearBase) or name.endswith("lm_head"))
+        and config.get_scheme_dict(layer, name)
+    }
+
+
+@pytest.mark.parametrize(
+    ("first_mlp", "head"),
+    [
+        # The original layout, and the -HF one in memory.
+        (r"re:^model\.language_model\.layers\.0\.mlp\..*", "re:^lm_head$"),
+        ("re:model.language_model.layers.0.mlp.*", "re:lm_head$"),
+        (r"re:model\.language_model.*\.0\.mlp\.(gate|up|down)_proj$", "re:.*lm_head"),
+        (r"re:.*model\.language_model\.layers\.0\.mlp", "re:lm_head"),
+        (r"re:.*language_model\.layers\.0\.mlp", r"re:model\.lm_head"),
+        # The -HF layout as it is stored, without and with its outer module.
+        (r"re:^language_model\.model\.layers\.0\.mlp", r"re:language_model\.lm_head"),
+        (
+            r"re:model\.language_model\.model\.layers\.0\.mlp",
+            r"re:model\.language_model\.lm_head",
+        ),
+    ],
+)
+def test_compressed_tensors_patterns_meet_our_layers(model, first_mlp, head):
+    named = {"0.mlp.gate_up_proj", "0.mlp.down_proj", "lm_head"}
+    assert quantised_layers(model, [first_mlp, head], []) == named
+
+    everything = quantised_layers(model, ["re:.*"], [])
+    assert len(everything) == 9
+    ignore = [r"re:model\.acoustic_tokenizer.*", "re:.*_connector.*", first_mlp]
+    assert quantised_layers(model, ["re:.*"], [*ignore, head]) == everything - named
+
+
+def test_compressed_tensors_usual_recipe_leaves_the_head(model):
+    ignore = ["lm_head", "model.language_model.layers.1.mlp.down_proj"]
+    left = quantised_layers(model, ["re:.*"], []) - quantised_layers(
+        model, ["Linear"], ignore
+    )
+    assert left == {"lm_head", "1.mlp.down_proj"}
+
+
+def test_eagle3_gets_the_decoders_hidden_states(model):
+    assert supports_eagle3(model)
+    model.set_aux_hidden_state_layers((0, 1))
+    assert model.language_model.model.aux_hidden_state_layers == (0, 1)
 
 
 @pytest.mark.parametrize("tensor", ["qweight", "qzeros", "scales", "weight_scale"])

@@ -4,6 +4,7 @@
 
 import shutil
 
+import pytest
 from safetensors.torch import load_file, save_file
 
 from .audio import RATE, encode, sound, user
@@ -13,6 +14,7 @@ from .test_chat import chat, largest_error
 FLAGS = [*SMALL, "--dtype=float32", "--max-model-len=1024"]
 
 
+@pytest.mark.slow_test
 def test_decoder_answers_from_another_servers_embeddings(
     hf_checkpoint, reference_model, tmp_path
 ):

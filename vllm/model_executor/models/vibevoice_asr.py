@@ -28,6 +28,8 @@ from vllm.utils.torch_utils import set_default_torch_dtype
 
 from .interfaces import (
     MultiModalEmbeddings,
+    SupportsEagle,
+    SupportsEagle3,
     SupportsLoRA,
     SupportsMultiModal,
     SupportsPP,
@@ -48,7 +50,7 @@ from .vibevoice_asr_processing import (
     VibeVoiceAsrProcessingInfo,
 )
 from .vibevoice_asr_transcription import VibeVoiceAsrTranscription
-from .vibevoice_asr_weights import WEIGHTS_MAPPER, check_weights
+from .vibevoice_asr_weights import WEIGHTS_MAPPER, check_tower_weight, check_weights
 
 
 class VibeVoiceAsrAudioInputs(TensorSchema):
@@ -104,7 +106,13 @@ def _encoder_dtype(config: ModelConfig) -> torch.dtype:
     dummy_inputs=VibeVoiceAsrDummyInputsBuilder,
 )
 class VibeVoiceAsrForConditionalGeneration(
-    nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, VibeVoiceAsrTranscription
+    nn.Module,
+    SupportsMultiModal,
+    SupportsPP,
+    SupportsLoRA,
+    SupportsEagle,
+    SupportsEagle3,
+    VibeVoiceAsrTranscription,
 ):
     hf_to_vllm_mapper = WEIGHTS_MAPPER
     # vLLM runs Qwen2 decoders on its Qwen3 class.
@@ -199,6 +207,7 @@ class VibeVoiceAsrForConditionalGeneration(
 
         def recorded() -> Iterator[tuple[str, torch.Tensor]]:
             for name, tensor in self.hf_to_vllm_mapper.apply(weights):
+                check_tower_weight(name, tensor)
                 names.add(name)
                 yield name, tensor
 

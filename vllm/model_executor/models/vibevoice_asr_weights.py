@@ -5,6 +5,7 @@
 from collections.abc import Mapping
 
 import regex as re
+import torch
 from torch import nn
 
 from .utils import WeightsMapper
@@ -26,13 +27,16 @@ WEIGHTS_MAPPER = WeightsMapper(
         re.compile(r"^(?:model\.)?multi_modal_projector\.([a-z]+)_"): (
             r"audio_tower.\1_connector."
         ),
-        # The decoder of either.
-        re.compile(r"^(?:model\.)?(?:language_model\.)?lm_head"): (
-            "language_model.lm_head"
-        ),
-        re.compile(r"^model\.language_model\.(?:model\.)?"): "language_model.model.",
     },
     orig_to_new_substr={
+        # The decoder of either layout. These rules apply in turn, and are plain
+        # strings because compressed-tensors renames its `re:` patterns only by those.
+        "model.language_model": "language_model.model",
+        "language_model.model.model": "language_model.model",
+        "language_model.model.lm_head": "language_model.lm_head",
+        "language_model.layers": "language_model.model.layers",
+        "language_model.embed_tokens": "language_model.model.embed_tokens",
+        # The original layout's encoders.
         **{
             f".downsample_layers.{i}.0.": f".{stage}."
             for i, stage in enumerate(_ORIGINAL_STAGES)
@@ -45,12 +49,26 @@ WEIGHTS_MAPPER = WeightsMapper(
         ".head.conv.conv.": ".head.conv.",
         "_connector.linear_": "_connector.fc",
     },
+    orig_to_new_prefix={
+        "model.lm_head": "language_model.lm_head",
+        "lm_head": "language_model.lm_head",
+    },
 )
 
 
 def _stored_as(module: str, packed: Mapping[str, list[str]]) -> list[str]:
     parent, _, leaf = module.rpartition(".")
     return [f"{parent}.{part}" for part in packed.get(leaf, [leaf])]
+
+
+def check_tower_weight(name: str, tensor: torch.Tensor) -> None:
+    """Refuse a quantised tensor of the audio tower, which would load unscaled."""
+    is_quantized = not tensor.is_floating_point() or tensor.itemsize < 2
+    if is_quantized and name.startswith("audio_tower."):
+        raise ValueError(
+            f"The checkpoint stores {name} as {tensor.dtype}, but only the decoder "
+            "may be quantised. Quantise it again without the encoders and connectors."
+        )
 
 
 def check_weights(
