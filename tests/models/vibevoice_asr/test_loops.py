@@ -70,7 +70,7 @@ LOOPS = {
     "stuck pair": (turns(["One.", "Two."]) * 6, "One. Two."),
     "no speaker": (turns([SENTENCE] * 30, speaker=None), SENTENCE),
     "few copies up to the end": (turns([SENTENCE] * 9, seconds=600), SENTENCE),
-    "Japanese": (turns(["そうですね。" * 40], seconds=10), "そうですね。そ"),
+    "Japanese": (turns(["そうですね。" * 40], seconds=10), "そうですね。"),
     "Chinese": (turns(["我们再看一下" * 40], seconds=10), "我们再看一下"),
     "Korean": (turns(["감사합니다. " * 40], seconds=10), "감사합니다."),
     "Khmer": (turns(["សួស្តី" * 90], seconds=10), "សួស្តី"),

@@ -58,6 +58,7 @@ _FIRST_BRACE = re.compile(r'\{(?=\s{0,32}\}|[^"{}]{0,32}")')
 # Scripts without spaces go by the character.
 _WHOLE_WORD = re.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+    r"|[。、，！？]"
 )
 _UNPRINTABLE = re.compile(r"(?![\t\n])[\p{Cc}\p{Cs}]")
 _SPOKEN = re.compile(r"[\p{L}\p{N}]")
@@ -238,7 +239,7 @@ class VibeVoiceAsrSegmentParser:
         if match := self._take(_VALUE):
             is_bare = match[1] is None
             value = (match[1] or match[2] or "").strip()
-            if self._key in (None, "text"):
+            if self._key is None or self._key == "text":
                 if not (is_bare and _LITERAL.fullmatch(value)):
                     self._skip(value)
                 self._draft.has_content |= self._key == "text"

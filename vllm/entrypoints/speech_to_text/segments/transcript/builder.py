@@ -72,9 +72,11 @@ class Transcript:
 
     @property
     def _report(self) -> ParseReport:
+        report = getattr(self._parser, "report", None)
         # What the parser read beyond the start of a loop does not count.
-        report = None if self.looping else getattr(self._parser, "report", None)
-        return report or ParseReport()
+        if self.looping or not isinstance(report, ParseReport):
+            return ParseReport()
+        return report
 
     @property
     def ended(self) -> bool:

@@ -143,7 +143,7 @@ class LoopGuard:
         # A segment that says anything new is good to its end.
         if run < len(self._lengths):
             run = 0
-        # The model may leave out the speaker of what is no tag, such as `[Music]`.
+        # Words are speech even if the model left their speaker out.
         is_spoken = segment.speaker is not None or segment.text[:1].isalnum()
         is_stalled = not self._advances(segment) and run > 0
         if self._is_backchannel(segment):
