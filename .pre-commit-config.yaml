@@ -52,3 +52,9 @@ repos:
         files: ^tests/.*test_[^/]*\.py$
         exclude: ^tests/(demo|contribution)/
         require_serial: true
+      - id: patches
+        name: lines that patches add (ruff, typos, mypy)
+        entry: env PYTHONPATH=tools python -m vllm_build lint-patches ruff-check ruff-format typos mypy
+        language: system
+        always_run: true
+        pass_filenames: false

@@ -2,23 +2,32 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 UV := $(BIN)/uv
 RUN := PYTHONPATH=$(CURDIR):$(CURDIR)/tools $(BIN)/python -m
+INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode
 
-# Tests run in the assembled checkout, under upstream's conftest and settings.
+# Files that are named run whole. Otherwise `make test` leaves the slow tests out.
+QUICK := $(if $(TESTS),,-m 'not slow_test')
 TESTS ?= $(shell find tests -name 'test_*.py' | LC_ALL=C sort)
+# Tests run in the assembled checkout, under upstream's conftest and settings.
+# They start many processes, and each would compile what has no bytecode.
+PYTEST = cd build/vllm && OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	VLLM_NO_USAGE_STATS=1 $(RUN) pytest -q -ra --timeout 900 -p pytest_suite \
+	-n 2 --dist loadgroup --no-loadscope-reorder $(TESTS)
 
-.PHONY: install demo test lint miniature wheel patches export try-release
+.PHONY: install demo test test-all lint miniature wheel sdist patches export try-release
 
 install: .venv/.installed
 	@$(RUN) vllm_build assemble
 
+# Where the user has uv, its index settings may be the only ones that work.
 $(UV):
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+	$(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(BIN)/pip install) --quiet uv
 
 # The checkout holds the compiled kernels, so a deleted one is installed again.
 .venv/.installed: pyproject.toml $(wildcard tools/vllm_build/*.py) build/vllm/LICENSE | $(UV)
-	$(UV) pip install --python $(BIN)/python --compile-bytecode \
-		--reinstall-package vllm --editable . --group dev
+	$(INSTALL) --group build
+	$(RUN) vllm_build prepare
+	$(INSTALL) --reinstall-package vllm --editable . --group dev
 	@touch $@
 
 build/vllm/LICENSE:
@@ -28,8 +37,10 @@ demo: install
 	@$(RUN) demo $${AUDIO:+--audio "$$AUDIO"} $${MODEL:+--model "$$MODEL"}
 
 test: install
-	cd build/vllm && OMP_NUM_THREADS=1 $(RUN) pytest -q -ra --timeout 900 \
-		-n 2 --dist loadfile $(TESTS) $(PYTEST_ARGS)
+	$(PYTEST) $(QUICK) $(PYTEST_ARGS)
+
+test-all: install
+	$(PYTEST) $(PYTEST_ARGS)
 
 lint: install
 	PATH="$(BIN):$$PATH" pre-commit run --all-files --show-diff-on-failure
@@ -39,6 +50,9 @@ miniature: install
 
 wheel: | $(UV)
 	$(UV) build --python $(BIN)/python --wheel --out-dir dist
+
+sdist: | $(UV)
+	$(UV) build --python $(BIN)/python --sdist --out-dir dist
 
 patches: .venv/.installed
 	$(RUN) vllm_build patches

@@ -1,18 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The pin, the wheel, the export, and the files that state versions."""
+"""The pin, the wheel, the source distribution, and the files that state versions."""
 
 import email
 import importlib.metadata
+import os
+import shutil
 import subprocess
 import sys
+import tarfile
 from zipfile import ZipFile
 
 import pytest
 import regex as re
 from packaging.requirements import Requirement
 
-from vllm_build import checkout, package, release, series, trial
+from vllm_build import backend, checkout, cpu_kernels, package, prepare, release, trial
 from vllm_build.checkout import CHECKOUT, git
 from vllm_build.release import ROOT
 
@@ -25,22 +28,7 @@ def clone_release(folder):
     return folder
 
 
-def test_exported_series_applies_to_the_release_and_is_the_whole_work(tmp_path):
-    series.export(tmp_path / "series")
-    patches = sorted((tmp_path / "series").iterdir())
-    assert len(patches) == len(checkout.patch_files())
-    tree = clone_release(tmp_path / "vllm")
-    git("am", "-q", "--whitespace=error", *patches, cwd=tree)
-
-    changed = git("diff", "--name-only", checkout.RELEASE_TAG, cwd=tree).split()
-    ours = [str(p) for p in checkout.our_files() if not NOT_EXPORTED.match(str(p))]
-    patched = git("diff", "--name-only", checkout.RELEASE_TAG).split()
-    assert sorted(changed) == sorted(ours + patched)
-    for name in changed:
-        assert (tree / name).read_bytes() == (CHECKOUT / name).read_bytes()
-    assert "Adds:" not in git("log", cwd=tree)
-
-
+@pytest.mark.slow_test
 def test_trial_names_the_file_that_a_patch_does_not_fit(tmp_path):
     tree = clone_release(tmp_path)
     moved = "vllm/transformers_utils/chat_templates/registry.py"
@@ -60,6 +48,7 @@ def test_download_with_another_hash_is_refused(tmp_path, monkeypatch):
         release.source_archive()
 
 
+@pytest.mark.slow_test
 def test_gpu_wheel_is_the_official_one_with_our_work(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_TARGET_DEVICE", "cuda")
     monkeypatch.setenv("CXX", "false")
@@ -87,6 +76,82 @@ def test_gpu_wheel_is_the_official_one_with_our_work(tmp_path, monkeypatch):
     assert {"av", "soxr", *release.EXTRA_REQUIREMENTS} <= set(required)
 
 
+@pytest.mark.slow_test
+def test_wheel_builds_from_the_source_distribution(tmp_path):
+    name = backend.build_sdist(str(tmp_path))
+    with tarfile.open(tmp_path / name) as archive:
+        assert not [member for member in archive.getnames() if member.endswith(".pyc")]
+        archive.extractall(tmp_path, filter="data")
+    source = tmp_path / name.removesuffix(".tar.gz")
+    code = "from vllm_build import backend; backend.build_wheel('..')"
+    env = {**os.environ, "PYTHONPATH": str(source / "tools")}
+    subprocess.run([sys.executable, "-c", code], cwd=source, env=env, check=True)
+
+    (path,) = tmp_path.glob(f"{source.name}-*.whl")
+    assert (source / "build/vllm").is_dir()
+    patched = git("diff", "--name-only", checkout.RELEASE_TAG, "--", "vllm").split()
+    added = [str(path) for path in checkout.our_files() if path.parts[0] == "vllm"]
+    with ZipFile(path) as wheel:
+        for file in patched + added:
+            assert wheel.read(file) == (CHECKOUT / file).read_bytes(), file
+
+
+@pytest.mark.parametrize("cpu", [True, False])
+def test_source_distribution_builds_for_the_device_that_it_names(
+    tmp_path, monkeypatch, cpu
+):
+    monkeypatch.delenv("VLLM_TARGET_DEVICE", raising=False)
+    monkeypatch.setattr(release, "ROOT", tmp_path)
+    (tmp_path / "PKG-INFO").write_text(f"Version: {package.version_for(cpu)}\n")
+    assert package.targets_cpu() == cpu
+
+
+def test_first_install_reports_each_kernel(tmp_path, monkeypatch, capsys):
+    # This compiler only makes the file that it is asked for.
+    compiler = tmp_path / "cxx"
+    compiler.write_text('#!/bin/sh\nfor last; do :; done\ntouch "$last"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setenv("VLLM_TARGET_DEVICE", "cpu")
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setattr(cpu_kernels, "CACHE", tmp_path)
+    monkeypatch.setattr(checkout, "assemble", lambda: None)
+    prepare.prepare()
+
+    steps = re.findall(r"Compiled \S+ \((\d+) of (\d+)\)", capsys.readouterr().out)
+    assert steps
+    assert sorted(int(step) for step, _ in steps) == [*range(1, int(steps[0][1]) + 1)]
+    assert backend.get_requires_for_build_editable() == []
+
+
+@pytest.fixture
+def planned(tmp_path):
+    """The commands that `make` would run in a fresh clone."""
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "tests").mkdir()
+    env = {"PATH": os.environ["PATH"]}
+    return lambda *arguments: subprocess.check_output(
+        ["make", "--dry-run", *arguments], cwd=tmp_path, env=env, text=True
+    )
+
+
+def test_install_does_its_slow_steps_before_uv_hides_them(planned):
+    commands = planned("install")
+    assert commands.index("vllm_build prepare") < commands.index("--editable")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "runs_slow_tests"),
+    [(["test"], False), (["test", "TESTS=tests/demo"], True), (["test-all"], True)],
+)
+def test_only_a_plain_make_test_leaves_slow_tests_out(
+    planned, arguments, runs_slow_tests
+):
+    assert ("not slow_test" not in planned(*arguments)) == runs_slow_tests
+
+
+@pytest.mark.slow_test
 def test_vllm_is_importable_from_the_project_root():
     code = "import vllm.envs, vllm; print(vllm.__version__)"
     version = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)

@@ -9,6 +9,8 @@ import tomllib
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 from vllm_build import checkout
 from vllm_build.checkout import CHECKOUT, git
 
@@ -30,6 +32,7 @@ def run_pytest(arguments, folder, env):
     ]
 
 
+@pytest.mark.slow_test
 def test_generic_model_tests_run_on_our_model(hub, tmp_path):
     cases = ["tests/models/test_registry.py::test_hf_registry_coverage"]
     for name in ARCHITECTURES:
@@ -45,11 +48,12 @@ def test_generic_model_tests_run_on_our_model(hub, tmp_path):
         f"{PROCESSING}/test_common.py::test_processing_correctness[1.0-32-{rate}-{model}]"
         for rate in (0.3, 0.5, 1.0)
     ]
-    env = {**hub, **CPU_ENV, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    env = {**hub, **CPU_ENV}
     ran = [name for _, name, ran in run_pytest(cases, tmp_path, env) if ran]
     assert sorted(ran) == sorted(case.split("::")[1] for case in cases)
 
 
+@pytest.mark.slow_test
 def test_generic_helpers_pass_on_the_hf_layout(hub):
     """Upstream leaves its id out, as the example of the Transformers back end."""
     package = PROCESSING.replace("/", ".")
@@ -72,6 +76,7 @@ def test_every_patched_module_has_its_upstream_tests_listed():
     assert listed == set(patched)
 
 
+@pytest.mark.slow_test
 def test_upstreams_tests_of_the_patched_modules(tmp_path):
     files = [name for group in COVERAGE["group"] for name in group["tests"]]
     left_out = (group["except"] for group in COVERAGE["group"] if "except" in group)

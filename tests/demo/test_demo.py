@@ -7,6 +7,7 @@ import sys
 import time
 
 import psutil
+import pytest
 import regex as re
 
 from demo import accuracy
@@ -27,6 +28,7 @@ def assert_all_stop(processes):
     assert processes and all(p.status() == psutil.STATUS_ZOMBIE for p in alive)
 
 
+@pytest.mark.slow_test
 def test_prints_who_said_what_and_when_and_stops_the_server():
     env = {**os.environ, "HF_HUB_OFFLINE": "1"}
     demo = psutil.Popen(COMMAND, stdout=subprocess.PIPE, text=True, env=env)

@@ -29,6 +29,8 @@ from demo.training.vocabulary import WORDS, draw_script
 from demo.training.writing import Writing
 from tests.models.vibevoice_asr.checkpoints import load_reference
 
+pytestmark = pytest.mark.slow_test
+
 RECIPE = Recipe(phrases=30, hearing_steps=10, clips=24, writing_steps=10)
 
 

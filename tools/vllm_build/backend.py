@@ -4,7 +4,7 @@
 
 from pathlib import Path
 
-from . import checkout, cpu_kernels, package
+from . import checkout, cpu_kernels, package, sdist
 
 _Settings = dict[str, str] | None
 
@@ -27,6 +27,10 @@ def build_wheel(
 ) -> str:
     checkout.assemble()
     return package.write_wheel(Path(wheel_directory), editable=False)
+
+
+def build_sdist(sdist_directory: str, config_settings: _Settings = None) -> str:
+    return sdist.write_sdist(Path(sdist_directory))
 
 
 def build_editable(

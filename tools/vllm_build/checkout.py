@@ -30,7 +30,8 @@ def git(*args: str | Path, cwd: Path = CHECKOUT) -> str:
     env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
     env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     identity = ["-c", "user.name=build", "-c", "user.email=build@localhost"]
-    command = ["git", *identity, "-c", "gc.auto=0", *map(str, args)]
+    command = ["git", *identity, "-c", "gc.auto=0"]
+    command += ["-c", "advice.detachedHead=false", *map(str, args)]
     return subprocess.check_output(command, cwd=cwd, env=env, text=True)
 
 
@@ -51,8 +52,10 @@ def our_files() -> list[Path]:
 def unpack_release(target: Path) -> None:
     """Make `target` a git repository whose one commit is the pinned release."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    source = release.source_archive()
+    print(f"Unpacking {source.name}", flush=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        with tarfile.open(release.source_archive()) as archive:
+        with tarfile.open(source) as archive:
             archive.extractall(scratch, filter="data")
         (tree,) = Path(scratch).iterdir()
         # It would hide the installed version, by which vLLM picks its platform.

@@ -7,6 +7,7 @@ baseline kernels, which every machine of the architecture runs.
 """
 
 import hashlib
+import itertools
 import os
 import platform
 import shutil
@@ -77,18 +78,23 @@ def _compile(csrc: Path, library: Path) -> None:
     ]
     compiler = [os.getenv("CXX", "g++"), *_FLAGS.split(), *target.flags]
 
+    names, done = _SOURCES.split() + target.sources, itertools.count(1)
+
     def compile_one(name: str) -> str:
         stem = csrc / "cpu" / name
         arguments = [*(f"-I{path}" for path in includes), "-c", f"{stem}.cpp"]
         subprocess.run([*compiler, *arguments, "-o", f"{stem}.o"], check=True)
-        print(f"Compiled {name}.cpp", flush=True)
+        print(f"Compiled {name}.cpp ({next(done)} of {len(names)})", flush=True)
         return f"{stem}.o"
 
     generator = [sys.executable, "generate_cpu_attn_dispatch.py"]
     subprocess.run(generator, cwd=csrc / "cpu", check=True)
     jobs = int(os.getenv("MAX_JOBS") or len(os.sched_getaffinity(0)))
+    print(
+        f"Compiling the CPU kernels, {jobs} at a time. This takes minutes", flush=True
+    )
     with ThreadPoolExecutor(jobs) as pool:
-        objects = list(pool.map(compile_one, _SOURCES.split() + target.sources))
+        objects = list(pool.map(compile_one, names))
     libraries = [f"-L{torch / 'lib'}", "-ltorch", "-ltorch_cpu", "-lc10"]
     link = [*compiler, "-shared", "-s", *objects, *libraries, "-o", str(library)]
     subprocess.run(link, check=True)

@@ -26,8 +26,16 @@ def targets_cpu() -> bool:
         if device not in ("cpu", "cuda"):
             raise SystemExit(f"VLLM_TARGET_DEVICE must be cpu or cuda, not {device}.")
         return device == "cpu"
+    # A source distribution's version names the device, and its wheel's must match.
+    if (info := release.ROOT / "PKG-INFO").exists():
+        return email.message_from_string(info.read_text())["Version"].endswith(".cpu")
     smi = shutil.which("nvidia-smi")
     return not smi or subprocess.run([smi, "-L"], capture_output=True).returncode != 0
+
+
+def version_for(cpu: bool) -> str:
+    # vLLM picks its CPU platform by the word "cpu" in its version.
+    return f"{release.VERSION}+vibevoice{'.cpu' if cpu else ''}"
 
 
 def _names(requirements_file: str) -> set[str]:
@@ -95,8 +103,7 @@ def _place_in_checkout(files: Iterable[tuple[str, _Content]]) -> None:
 def write_wheel(folder: Path, editable: bool) -> str:
     """Write the wheel to `folder` and return its file name."""
     cpu = targets_cpu()
-    # vLLM picks its CPU platform by the word "cpu" in its version.
-    version = f"{release.VERSION}+vibevoice{'.cpu' if cpu else ''}"
+    version = version_for(cpu)
     tag = f"cp311-abi3-linux_{platform.machine()}"
     path = folder / f"vllm-{version}-{tag}.whl"
 

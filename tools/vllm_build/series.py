@@ -4,6 +4,7 @@
 
 A patch holds edits to upstream's files only. Its `Adds:` trailers are globs of
 our files that belong to the same pull request, and the export joins the two.
+A patch with the trailer `Export: no` serves this project alone, and is left out.
 """
 
 import shutil
@@ -16,6 +17,7 @@ from .checkout import CHECKOUT, PATCHES, RELEASE_TAG, git
 from .release import ROOT
 
 _TRAILER = "Adds: "
+_NOT_EXPORTED = "Export: no"
 _FORMAT = ("format-patch", "--zero-commit", "--no-signature", "--no-numbered")
 
 
@@ -43,12 +45,20 @@ def _claimed(globs: list[str]) -> list[Path]:
     return [path for path in ours if any(fnmatch(str(path), g) for g in globs)]
 
 
+def exported_patches() -> list[Path]:
+    return [
+        patch
+        for patch in checkout.patch_files()
+        if _NOT_EXPORTED not in patch.read_text().split("\n---\n")[0].splitlines()
+    ]
+
+
 def export(folder: Path) -> None:
     """Write one whole commit for each patch, for `git am` on vLLM's repository."""
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
         git("clone", "-q", "--shared", "-b", RELEASE_TAG, CHECKOUT, tree)
-        for patch in checkout.patch_files():
+        for patch in exported_patches():
             git("am", "-q", "--keep-non-patch", patch, cwd=tree)
             lines = git("log", "-1", "--format=%B", cwd=tree).splitlines()
             trailers = [line for line in lines if line.startswith(_TRAILER)]

@@ -46,8 +46,8 @@ def port() -> int:
     broken += [f"vLLM now has its own {path}" for path in clashes]
     print(*broken or ["Every patch applies."], sep="\n", flush=True)
 
-    if not clashes and subprocess.run(["make", "test"], cwd=ROOT).returncode:
-        broken.append("make test fails: its summary is above")
+    if not clashes and subprocess.run(["make", "test-all"], cwd=ROOT).returncode:
+        broken.append("make test-all fails: its summary is above")
     print(f"\nOn vLLM {release.VERSION}, in {ROOT}:")
     print(*(f"- {line}" for line in broken or ["nothing broke"]), sep="\n")
     return 1 if broken else 0

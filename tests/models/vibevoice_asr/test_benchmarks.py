@@ -16,6 +16,7 @@ from . import reference
 from .audio import RATE, sound
 
 
+@pytest.mark.slow_test
 def test_encoder_benchmark_runs_without_vllm(tmp_path):
     program = (
         "import runpy, sys; sys.modules['vllm'] = None; "

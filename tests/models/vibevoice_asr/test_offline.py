@@ -13,6 +13,8 @@ from . import reference
 from .audio import HOP, RATE, sound, user
 from .offline import in_process_llm
 
+pytestmark = pytest.mark.slow_test
+
 CONTEXT = 2048
 LONGEST = (CONTEXT - 128) * HOP
 

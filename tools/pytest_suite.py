@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A pytest plugin that shares the suite between xdist's workers, for the Makefile."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pytest
+
+# Tests that count as `slow_test` here, by the start of their ids.
+SLOW = (
+    "tests/demo/test_accuracy.py::TestOffline",
+    "tests/models/vibevoice_asr/test_chat.py::TestPluginClients",
+    "tests/models/vibevoice_asr/test_chat.py::test_transformers_back_end",
+    "tests/models/vibevoice_asr/test_scale.py::TestTensorParallelWithLoRA",
+    "tests/models/vibevoice_asr/test_scale.py::test_data_parallel",
+    "tests/models/vibevoice_asr/test_scale.py::test_pipeline_parallel",
+    "tests/models/vibevoice_asr/test_separate_encoder.py",
+    "tests/models/vibevoice_asr/test_transcriptions.py::test_run_batch",
+)
+
+
+def _shared_servers(item: pytest.Function) -> Iterator[str]:
+    """The test's `*server` fixtures that outlive its file, each by a unique name."""
+    for name, definitions in item._fixtureinfo.name2fixturedefs.items():
+        fixture = definitions[-1]
+        if name.endswith("server") and fixture.scope in ("package", "session"):
+            yield f"{fixture.func.__module__}.{name}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    """Keep a file on one worker, and with it every file that shares its server.
+
+    Groups with a server or slow tests go first, so that the workers end on short
+    files and finish together.
+    """
+    files = defaultdict(list)
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker("slow_test")
+        files[item.nodeid.split("::")[0]].append(item)
+
+    groups = defaultdict(list)
+    for file, tests in files.items():
+        servers = [server for test in tests for server in _shared_servers(test)]
+        groups[max(servers, key=servers.count, default=file)] += tests
+
+    def is_short(group: str) -> tuple[bool, bool]:
+        slow = any(test.get_closest_marker("slow_test") for test in groups[group])
+        return group in files, not slow
+
+    items.clear()
+    for group in sorted(groups, key=is_short):
+        for test in groups[group]:
+            test.add_marker(pytest.mark.xdist_group(group))
+            items.append(test)
