@@ -2,8 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The interface of speech models that write their transcript as timed segments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, ClassVar, Protocol, runtime_checkable
 
 from .interfaces import DiarizedTranscriptionSegment
 
@@ -96,3 +97,27 @@ class SupportsSegmentTranscription(Protocol):
 
     @classmethod
     def get_audio_limits(cls, model_config: "ModelConfig") -> "AudioLimits": ...
+
+
+@runtime_checkable
+class SupportsWindowedTranscription(Protocol):
+    """Adds recordings of any length, and known speakers, to such a model.
+
+    The server writes the start of an answer, and the model goes on from there.
+    The model also implements `get_num_audio_tokens`.
+    """
+
+    transcript_tokens_per_second: ClassVar[float]
+    """What the answer takes for ordinary speech."""
+
+    @classmethod
+    def get_answer_until_speaker(
+        cls, segments: Sequence[Segment], start: float, end: float
+    ) -> str:
+        """`segments`, and one more up to the token that is its speaker's id."""
+        ...
+
+    @classmethod
+    def get_answer_into_text(cls, segment: Segment) -> str:
+        """A first segment, left open after its text."""
+        ...

@@ -2,7 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """What the speech-to-text routes ask of VibeVoice-ASR."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from vllm.config import ModelConfig, SpeechToTextConfig
@@ -17,7 +18,9 @@ from vllm.transformers_utils.processors.vibevoice_asr import (
     VibeVoiceAsrAudioProcessor,
 )
 
-from .interfaces import SupportsTranscription
+from .interfaces import DiarizedTranscriptionSegment, SupportsTranscription
+from .interfaces_segments import Segment
+from .vibevoice_asr_answer import write_into_text, write_until_speaker
 from .vibevoice_asr_parser import VibeVoiceAsrSegmentParser
 
 MAX_CONTEXT_CHARACTERS = 16_000
@@ -26,7 +29,10 @@ _DEFAULT_FILE_MB = 2048
 
 
 class VibeVoiceAsrTranscription(SupportsTranscription):
-    """Also implements `SupportsSegmentTranscription`."""
+    """Also implements the two interfaces of `interfaces_segments`."""
+
+    supports_diarized_transcription = True
+    transcript_tokens_per_second: ClassVar[float] = 5
 
     # The model has no language switch: it detects the language.
     supported_languages: ClassVar[Mapping[str, str]] = {}
@@ -40,7 +46,7 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
         cls, model_config: ModelConfig, task_type: str
     ) -> SpeechToTextConfig:
         processor = VibeVoiceAsrAudioProcessor.from_model_config(model_config)
-        # Cutting a recording up would number the speakers anew in each piece.
+        # vLLM's own chunking would number the speakers anew in each piece.
         return SpeechToTextConfig(
             sample_rate=processor.sampling_rate, max_audio_clip_s=None
         )
@@ -56,6 +62,39 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
     @classmethod
     def get_segment_parser(cls, duration_s: float) -> VibeVoiceAsrSegmentParser:
         return VibeVoiceAsrSegmentParser(duration_s)
+
+    @classmethod
+    def parse_diarized_transcript(
+        cls, text: str, model_config: ModelConfig
+    ) -> list[DiarizedTranscriptionSegment]:
+        parser = cls.get_segment_parser(cls.get_audio_limits(model_config).longest()[0])
+        return [
+            DiarizedTranscriptionSegment(s.start, s.end, s.speaker or "", s.text)
+            for s in parser.feed(text) + parser.finish()
+            if isinstance(s, Segment)
+        ]
+
+    @classmethod
+    def get_num_audio_tokens(
+        cls,
+        audio_duration_s: float,
+        stt_config: SpeechToTextConfig,
+        model_config: ModelConfig,
+    ) -> int:
+        processor = VibeVoiceAsrAudioProcessor.from_model_config(model_config)
+        return processor.num_frames(
+            math.ceil(audio_duration_s * stt_config.sample_rate)
+        )
+
+    @classmethod
+    def get_answer_until_speaker(
+        cls, segments: Sequence[Segment], start: float, end: float
+    ) -> str:
+        return write_until_speaker(segments, start, end)
+
+    @classmethod
+    def get_answer_into_text(cls, segment: Segment) -> str:
+        return write_into_text(segment)
 
     @classmethod
     def get_generation_prompt(cls, stt_params: SpeechToTextParams) -> TokensPrompt:

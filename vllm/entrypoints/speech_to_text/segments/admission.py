@@ -8,24 +8,29 @@ from contextlib import asynccontextmanager
 
 
 class AudioAdmission:
+    """First come, first served: a short recording does not pass a long one."""
+
     def __init__(self, max_seconds: float) -> None:
         """Admit `max_seconds` of audio at once, or any amount if that is 0."""
         self._max_seconds = max_seconds
-        self._held: list[float] = []
+        self._admitted: list[float] = []
+        # asyncio's lock wakes its waiters in order. Its holder is next in line.
+        self._queue = asyncio.Lock()
         self._released = asyncio.Event()
 
     def _fits(self, seconds: float) -> bool:
-        unbounded = not (self._max_seconds and self._held)
-        return unbounded or sum(self._held) + seconds <= self._max_seconds
+        unbounded = not (self._max_seconds and self._admitted)
+        return unbounded or sum(self._admitted) + seconds <= self._max_seconds
 
     @asynccontextmanager
     async def hold(self, seconds: float) -> AsyncIterator[None]:
-        while not self._fits(seconds):
-            self._released.clear()
-            await self._released.wait()
-        self._held.append(seconds)
+        async with self._queue:
+            while not self._fits(seconds):
+                self._released.clear()
+                await self._released.wait()
+            self._admitted.append(seconds)
         try:
             yield
         finally:
-            self._held.remove(seconds)
+            self._admitted.remove(seconds)
             self._released.set()

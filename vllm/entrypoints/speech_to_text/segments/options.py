@@ -1,41 +1,35 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What a transcription request may ask of a segment-writing model."""
+"""Reads a transcription request: each field is honoured, refused or warned of."""
+
+import math
+from typing import Any
+
+import pybase64
 
 from vllm.exceptions import VLLMValidationError
+from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ..transcription.protocol import TranscriptionRequest
+from .transcriber import MIN_WINDOW_S, TranscriptionOptions
+from .transcript.cues import MIN_LINE_WIDTH, CueStyle
 
 _STREAMED_FORMATS = ("json", "text", "diarized_json")
+_SUBTITLE_FORMATS = ("srt", "vtt")
+_CUE_FIELDS = ("max_line_width", "max_line_count", "speaker_labels")
+_MAX_KNOWN_SPEAKERS = 16
+_MAX_NAME_CHARACTERS = 64
 
 
-def _extra_list(request: TranscriptionRequest, name: str) -> list[str]:
-    """A field that vLLM does not declare, as a form or as a batch line spells it."""
-    extras = request.model_extra or {}
-    value = extras.get(f"{name}[]") or extras.get(name) or []
-    values = value if isinstance(value, list) else [value]
-    if not all(isinstance(item, str) for item in values):
-        raise VLLMValidationError(f"{name} must be text.", parameter=name)
-    return values
+def _check(parameter: str, is_valid: object, rule: str) -> None:
+    if not is_valid:
+        raise VLLMValidationError(f"{parameter} {rule}.", parameter=parameter)
 
 
 def refuse_unsupported(request: TranscriptionRequest) -> None:
     """Refuse by name what would otherwise be ignored in silence."""
-    granularities = [
-        *request.timestamp_granularities,
-        *_extra_list(request, "timestamp_granularities"),
-    ]
     refusals: list[tuple[str, object, str]] = [
-        (
-            "timestamp_granularities",
-            "word" in granularities,
-            "times segments only, and has no word timestamps",
-        ),
-        *(
-            (name, _extra_list(request, name), "cannot be given known speakers")
-            for name in ("known_speaker_names", "known_speaker_references")
-        ),
-        ("include", _extra_list(request, "include"), "gives no logprobs here"),
+        ("include", request.include, "gives no logprobs here"),
         ("to_language", request.to_language, "does not do translation"),
         ("use_beam_search", request.use_beam_search, "does not use beam search"),
         ("n", request.n != 1, "gives one transcript a request"),
@@ -50,7 +44,113 @@ def refuse_unsupported(request: TranscriptionRequest) -> None:
             raise VLLMValidationError(f"This model {reason}.", parameter=parameter)
 
 
+def _check_values(request: TranscriptionRequest) -> None:
+    for name, least in (
+        ("window_seconds", MIN_WINDOW_S),
+        ("audio_track", 0),
+        ("max_line_count", 1),
+        ("max_completion_tokens", 1),
+    ):
+        value = getattr(request, name)
+        is_valid = value is None or least <= value < math.inf
+        _check(name, is_valid, f"must be at least {least}")
+    width = request.max_line_width
+    is_valid = not width or width >= MIN_LINE_WIDTH
+    _check("max_line_width", is_valid, f"must be 0, or at least {MIN_LINE_WIDTH}")
+
+
 def hotwords(request: TranscriptionRequest) -> str:
     """The `hotwords` field and OpenAI's `keywords[]`, as one list."""
-    words = [request.hotwords or "", *_extra_list(request, "keywords")]
+    words = [request.hotwords or "", *request.keywords]
     return ", ".join(word.strip() for word in words if word.strip())
+
+
+def get_language(request: TranscriptionRequest) -> str | None:
+    """`language`, or else the first of `languages[]`."""
+    return request.language or next(filter(None, request.languages), None)
+
+
+def get_cue_style(request: TranscriptionRequest) -> CueStyle:
+    asked = {name: getattr(request, name) for name in _CUE_FIELDS}
+    return CueStyle(
+        **{name: value for name, value in asked.items() if value is not None},
+        names=frozenset(name.strip() for name in request.known_speaker_names),
+    )
+
+
+def _decode_data_url(url: str) -> bytes:
+    header, _, data = url.rpartition(",")
+    header = header.lower()
+    rule = "must be data URLs: data:<type>;base64,<data>"
+    is_valid = header.startswith("data:") and header.endswith(";base64")
+    _check("known_speaker_references", is_valid, rule)
+    try:
+        return pybase64.b64decode(data)
+    except ValueError as error:
+        raise VLLMValidationError(
+            f"known_speaker_references {rule}. {error}",
+            parameter="known_speaker_references",
+        ) from error
+
+
+def _known_speakers(request: TranscriptionRequest) -> dict[str, bytes]:
+    names = [name.strip() for name in request.known_speaker_names]
+    references = request.known_speaker_references
+    for is_valid, rule in (
+        (len(names) == len(references), "and known_speaker_references must pair up"),
+        (len(names) <= _MAX_KNOWN_SPEAKERS, f"takes up to {_MAX_KNOWN_SPEAKERS} names"),
+        (len(set(names)) == len(names), "must not repeat a name"),
+        (
+            all(0 < len(name) <= _MAX_NAME_CHARACTERS for name in names),
+            f"must each have 1 to {_MAX_NAME_CHARACTERS} characters",
+        ),
+    ):
+        _check("known_speaker_names", is_valid, rule)
+    return dict(zip(names, map(_decode_data_url, references)))
+
+
+def get_options(
+    request: TranscriptionRequest, default_sampling_params: dict[str, Any]
+) -> TranscriptionOptions:
+    refuse_unsupported(request)
+    _check_values(request)
+    params = request.to_sampling_params(1, default_sampling_params)
+    params.max_tokens = request.max_completion_tokens
+    has_words = "word" in request.timestamp_granularities
+    has_cues = request.response_format in _SUBTITLE_FORMATS
+    known_speakers = _known_speakers(request)
+    return TranscriptionOptions(
+        params,
+        prompt=request.prompt,
+        hotwords=hotwords(request),
+        language=get_language(request),
+        window_seconds=request.window_seconds,
+        known_speakers=known_speakers,
+        multichannel=request.multichannel,
+        audio_track=request.audio_track,
+        link_speakers=has_words
+        or bool(known_speakers)
+        or request.response_format not in ("json", "text"),
+        time_words=has_words or (has_cues and request.max_line_width != 0),
+    )
+
+
+def warn_of_unused_fields(request: TranscriptionRequest) -> list[AudioWarning]:
+    """Name the fields that are unknown, or that this format has no place for."""
+    extras = request.model_extra or {}
+    unused = [
+        name[:_MAX_NAME_CHARACTERS]
+        for name, value in extras.items()
+        # The server cuts a recording as it sees fit, which is what "auto" asks.
+        if value is not None and (name, value) != ("chunking_strategy", "auto")
+    ]
+    format = request.response_format
+    if format not in _SUBTITLE_FORMATS:
+        unused += [name for name in _CUE_FIELDS if getattr(request, name) is not None]
+    if "word" in request.timestamp_granularities:
+        if format == "text" and not request.stream:
+            unused.append("timestamp_granularities")
+    elif request.known_speaker_names and format in ("json", "text"):
+        unused.append("known_speaker_names")
+    message = f"These fields have no effect on this request: {', '.join(unused)}."
+    return [AudioWarning("unused_fields", message)] if unused else []

@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A running transcript as server-sent events."""
+
+import json
+import time
+from typing import Any
+
+from pydantic import BaseModel
+
+from vllm.entrypoints.generate.base.protocol import DeltaMessage
+from vllm.model_executor.models.interfaces_segments import Segment
+
+from ..transcription.protocol import (
+    TranscriptionRequest,
+    TranscriptionResponseStreamChoice,
+)
+from .formats import diarized_segment, outcome_fields
+from .protocol import (
+    DeltaChunk,
+    DiarizedDeltaEvent,
+    DoneChunk,
+    DoneEvent,
+    SegmentEvent,
+    TokenUsage,
+)
+from .transcript import TextDelta
+from .transcript.result import TranscriptionResult
+
+
+def _serialize(event: BaseModel) -> str:
+    fields = event.model_dump()
+    if choices := getattr(event, "choices", None):
+        fields["choices"] = [c.model_dump(exclude_unset=True) for c in choices]
+    # In ASCII, as some clients also split lines at Unicode's separators.
+    return f"data: {json.dumps(fields)}\n\n"
+
+
+class EventWriter:
+    """OpenAI's events. Those of a `json` or `text` stream are also vLLM's chunks."""
+
+    def __init__(self, request: TranscriptionRequest, request_id: str) -> None:
+        self._request = request
+        self._request_id = request_id
+        self._is_diarized = request.response_format == "diarized_json"
+        self._created = int(time.time())
+        self._segment_count = 0
+
+    def _usage(self, result: TranscriptionResult) -> TokenUsage:
+        prompt, answer = result.prompt_tokens, result.completion_tokens
+        return TokenUsage(
+            input_tokens=prompt,
+            output_tokens=answer,
+            prompt_tokens=prompt,
+            completion_tokens=answer,
+            total_tokens=prompt + answer,
+        )
+
+    def _chunk_fields(self, text: str, finish_reason: str | None) -> dict[str, Any]:
+        choice = TranscriptionResponseStreamChoice(
+            delta=DeltaMessage(content=text), finish_reason=finish_reason
+        )
+        return {
+            "id": self._request_id,
+            "created": self._created,
+            "model": self._request.model,
+            "choices": [choice],
+        }
+
+    def write(
+        self, event: TextDelta | Segment, result: TranscriptionResult
+    ) -> str | None:
+        continuous = self._request.stream_continuous_usage_stats
+        usage = self._usage(result) if continuous else None
+        if isinstance(event, Segment):
+            if not self._is_diarized:
+                return None
+            segment = diarized_segment(self._segment_count, event)
+            self._segment_count += 1
+            return _serialize(SegmentEvent(**segment.model_dump(), usage=usage))
+        if self._is_diarized:
+            id = f"seg_{event.segment_index}"
+            return _serialize(
+                DiarizedDeltaEvent(delta=event.text, segment_id=id, usage=usage)
+            )
+        chunk = self._chunk_fields(event.text, None)
+        return _serialize(DeltaChunk(delta=event.text, usage=usage, **chunk))
+
+    def write_done(self, result: TranscriptionResult) -> str:
+        fields = outcome_fields(self._request, result) | {"usage": self._usage(result)}
+        if self._is_diarized:
+            return _serialize(DoneEvent(**fields))
+        chunk = self._chunk_fields("", result.finish_reason)
+        return _serialize(DoneChunk(**fields, **chunk))

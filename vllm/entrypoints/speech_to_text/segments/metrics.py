@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What `/metrics` says of transcriptions."""
+
+from functools import cache
+from typing import NamedTuple
+
+from prometheus_client import Counter, Gauge
+
+
+class TranscriptionMetrics(NamedTuple):
+    audio_seconds: Counter
+    windows: Counter
+    loop_retries: Counter
+    linking_seconds: Counter
+    finished: Counter
+    waiting: Gauge
+
+
+@cache
+def get_metrics() -> TranscriptionMetrics:
+    """Made on first use: the engine drops earlier `vllm:` metrics as it starts."""
+
+    def counter(name: str, documentation: str, *labels: str) -> Counter:
+        labels = ("model_name", *labels)
+        return Counter(f"vllm:transcription_{name}", documentation, labels)
+
+    return TranscriptionMetrics(
+        counter("audio_seconds", "Seconds of audio transcribed, over all channels."),
+        counter("windows", "Windows transcribed. One pass is one window."),
+        counter("loop_retries", "Times that decoding was retried after a loop."),
+        counter("linking_seconds", "Seconds of audio encoded to link speakers."),
+        counter("finished", "Transcriptions that have ended.", "finished_reason"),
+        Gauge(
+            "vllm:transcription_uploads_waiting",
+            "Uploads that wait for room under VLLM_MAX_AUDIO_INFLIGHT_S.",
+            ["model_name"],
+            multiprocess_mode="livesum",
+        ),
+    )

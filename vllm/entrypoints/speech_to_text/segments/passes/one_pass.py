@@ -1,0 +1,172 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Decodes one answer, and goes on from its last good words after a loop."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from copy import copy
+
+from vllm.exceptions import GenerationError
+from vllm.logger import init_logger
+from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+from vllm.tokenizers import TokenizerLike
+
+from ..transcript import FinishReason, TextDelta, Transcript
+from ..transcript.loops import ENGINE_DETECTION
+from .engine import Outputs
+
+logger = init_logger(__name__)
+
+_RETRY_TEMPERATURES = (0.2, 0.3, 0.4)
+_RETRY_TOP_P = 0.95
+
+# Submits the audio's prompt, followed by the start of an answer.
+Submit = Callable[[list[int], SamplingParams], Awaitable[Outputs]]
+Events = AsyncGenerator[TextDelta | Segment, None]
+
+
+class TranscriptionPass:
+    """One answer of the model, over as many engine requests as its loops take.
+
+    A loop is retried at rising temperatures. Once a retry has reached further
+    into the audio, the request's own settings return and the tries count anew.
+    """
+
+    def __init__(
+        self,
+        request_id: str,
+        transcript: Transcript,
+        tokenizer: TokenizerLike,
+        params: SamplingParams,
+        submit: Submit,
+        answer_start: str = "",
+    ) -> None:
+        self.request_id = request_id
+        self.transcript = transcript
+        self.finish_reason: FinishReason = "stop"
+        self.prompt_tokens = 0
+        self.completion_tokens = 0
+        self.answer_tokens = 0
+        """What `max_tokens` bounds: the completion without its discarded loops."""
+        self.retries = 0
+        self._tokenizer = tokenizer
+        self._submit = submit
+        self._answer_start = answer_start
+        self._forced = tokenizer.encode(answer_start, add_special_tokens=False)
+        self._params = copy(params)
+        self._params.output_kind = RequestOutputKind.DELTA
+        self._params.repetition_detection = ENGINE_DETECTION
+        self._recovered = False
+
+    async def start(self) -> Events:
+        """Submit the prompt, and return the words and segments as they come."""
+        return self._run(await self._submit(self._forced, copy(self._params)))
+
+    def _good_tokens(self) -> tuple[list[int], int]:
+        """The tokens behind the transcript so far, and the length of their text.
+
+        They end where the model ended a token, as it goes on best from there.
+        """
+        good = max(self.transcript.good_length, len(self._answer_start))
+        encoded = self._tokenizer(  # type: ignore[call-arg]
+            self.transcript.output,
+            add_special_tokens=False,
+            return_offsets_mapping=True,
+        )
+        ends = [end for start, end in encoded["offset_mapping"] if start < good]
+        return encoded["input_ids"][: len(ends)], max([good, *ends])
+
+    def _params_for(self, tries: int) -> SamplingParams:
+        """The request's own settings, or those of a loop's retry number `tries`."""
+        own = self._params
+        left = own.max_tokens and max(1, own.max_tokens - self.answer_tokens)
+        if not tries:
+            params = copy(own)
+            params.max_tokens = left
+            return params
+        return SamplingParams(
+            temperature=max(own.temperature, _RETRY_TEMPERATURES[tries - 1]),
+            top_p=min(own.top_p, _RETRY_TOP_P),
+            top_k=own.top_k,
+            min_p=own.min_p,
+            # Seeded, so that the same request gives the same transcript.
+            seed=(own.seed or 0) ^ (tries - 1),
+            max_tokens=left,
+            presence_penalty=own.presence_penalty,
+            frequency_penalty=own.frequency_penalty,
+            repetition_penalty=own.repetition_penalty,
+            watermarking=own.watermarking,
+            extra_args=own.extra_args,
+            output_kind=own.output_kind,
+            repetition_detection=own.repetition_detection,
+        )
+
+    async def _follow(self, outputs: Outputs, is_retry: bool) -> Events:
+        """Read one engine request until it ends, loops, or gets past a loop."""
+        transcript = self.transcript
+        reached = max((segment.end for segment in transcript.segments), default=0)
+        advanced = self._recovered = False
+        async with aclosing(outputs):
+            async for result in outputs:
+                (output,) = result.outputs
+                if output.finish_reason in ("abort", "error"):
+                    raise GenerationError(f"Decoding ended in {output.finish_reason}.")
+                self.prompt_tokens = self.prompt_tokens or len(
+                    result.prompt_token_ids or ()
+                )
+                self.completion_tokens += len(output.token_ids)
+                self.answer_tokens += len(output.token_ids)
+                # A retry is read by the character, so that where it is left does
+                # not depend on how many tokens happened to arrive together.
+                for text in output.text if is_retry else [output.text]:
+                    for event in transcript.feed(text):
+                        yield event
+                        if isinstance(event, Segment):
+                            advanced |= is_retry and event.end > reached
+                        else:
+                            self._recovered = advanced
+                    if self._recovered:
+                        return
+                if transcript.ended:
+                    break
+                if transcript.looping or output.finish_reason == "repetition":
+                    self.finish_reason = "repetition"
+                    return
+        self.finish_reason = "length"
+
+    async def _run(self, outputs: Outputs) -> Events:
+        transcript = self.transcript
+        for event in transcript.feed(self._answer_start):
+            yield event
+        tries = 0
+        while True:
+            async with aclosing(self._follow(outputs, is_retry=tries > 0)) as events:
+                async for event in events:
+                    yield event
+            if self._recovered:
+                tries = 0
+            elif self.finish_reason == "repetition" and tries < len(
+                _RETRY_TEMPERATURES
+            ):
+                tries += 1
+                self.retries += 1
+                logger.debug("Transcription %s looped: try %d.", self.request_id, tries)
+            else:
+                break
+            kept, length = await asyncio.to_thread(self._good_tokens)
+            self.answer_tokens = max(0, len(kept) - len(self._forced))
+            for event in await asyncio.to_thread(transcript.rewind, length):
+                yield event
+            outputs = await self._submit(kept, self._params_for(tries))
+
+        looped = self.finish_reason == "repetition"
+        if looped:
+            kept, _ = await asyncio.to_thread(self._good_tokens)
+            self.answer_tokens = max(0, len(kept) - len(self._forced))
+        last_events = await asyncio.to_thread(transcript.finish, looped)
+        if transcript.complete and not looped:
+            self.finish_reason = "stop"
+        for event in last_events:
+            yield event

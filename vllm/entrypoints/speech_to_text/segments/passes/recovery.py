@@ -1,0 +1,263 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Transcribes a window to its end, in as many passes as that takes."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AsyncExitStack, aclosing
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from vllm.inputs import TokensPrompt
+from vllm.model_executor.models.interfaces_segments import (
+    Segment,
+    SupportsSegmentTranscription,
+    SupportsWindowedTranscription,
+)
+from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.sampling_params import SamplingParams
+
+from ..transcript import FinishReason, TextDelta, Transcript
+from ..transcript.result import TranscriptionResult
+from ..transcript.windows import Window, split_window
+from .budget import TokenBudget
+from .engine import Engine, Outputs
+from .one_pass import TranscriptionPass
+from .prefetch import Prefetched
+
+# Less audio than this holds no word.
+_NEGLIGIBLE_S = 0.25
+# A pass must get this far, or its start has defeated the model and is skipped.
+_MIN_PROGRESS_S = 1.0
+# Skips in a row double in length, from the first to the second of these.
+_FIRST_SKIP_S, _LONGEST_SKIP_S = 2.0, 30.0
+# Each pass encodes the rest of its window again, so there is an end to them.
+_MAX_PASSES = 24
+# An answer that ends this early has left out the rest, unless that is quiet.
+_EARLY_END_S = 60.0
+_QUIET = 0.1
+# What a pass asks of `max_completion_tokens`: four times what speech needs.
+_TOKENS_PER_SECOND, _EXTRA_TOKENS = 20, 256
+
+_MESSAGES = {
+    "loop": "The model kept repeating itself here, so some speech may be missing.",
+    "broken_off": "The model's answer broke off here, so some speech may be missing.",
+    "max_completion_tokens": "max_completion_tokens ran out before this was done.",
+    "unreadable_text": "Some of what the model wrote here could not be read.",
+    "past_the_end": "The model wrote segments past the audio here. They were dropped.",
+}
+
+
+class PassEnd:
+    """The speaker ids after this have nothing to do with those before it."""
+
+
+WindowEvents = AsyncGenerator[TextDelta | Segment | PassEnd, None]
+
+
+@dataclass
+class _Outcome:
+    """How far a pass came, on the recording's clock."""
+
+    reached: float
+    cut_off: Segment | None = None
+    """The segment that it stopped in. Its words are out, but it is not closed."""
+    finish_reason: FinishReason = "length"
+
+
+def _rms(audio: np.ndarray) -> float:
+    return float(np.linalg.norm(audio)) / max(1, len(audio)) ** 0.5
+
+
+@dataclass
+class WindowTranscriber:
+    engine: Engine
+    model_cls: type[SupportsSegmentTranscription]
+    make_prompt: Callable[[np.ndarray], TokensPrompt]
+    params: SamplingParams
+    window_s: float
+    result: TranscriptionResult
+    """Gets the warnings and the token counts."""
+    budget: TokenBudget | None = None
+    on_retries: Callable[[int], None] = lambda count: None
+
+    def _warn(self, code: str, window: Window, reason: FinishReason) -> None:
+        channel = "" if window.channel is None else f"Channel {window.channel}: "
+        times = round(window.start, 3), round(window.end, 3)
+        self.result.warn(AudioWarning(code, channel + _MESSAGES[code], *times), reason)
+
+    @property
+    def _windowed(self) -> SupportsWindowedTranscription | None:
+        model = self.model_cls
+        return model if isinstance(model, SupportsWindowedTranscription) else None
+
+    async def _new_pass(
+        self, window: Window, carried: Segment | None, max_tokens: int | None
+    ) -> TranscriptionPass:
+        prompt = await asyncio.to_thread(self.make_prompt, window.audio)
+
+        async def submit(answer: list[int], params: SamplingParams) -> Outputs:
+            return self.engine.generate(prompt, answer, params)
+
+        answer_start = ""
+        if carried and self._windowed:
+            start, end = (
+                min(max(time - window.start, 0), window.duration)
+                for time in (carried.start, carried.end)
+            )
+            answer_start = self._windowed.get_answer_into_text(
+                replace(carried, start=start, end=end)
+            )
+        params = copy(self.params)
+        params.max_tokens = max_tokens
+        make_parser = partial(self.model_cls.get_segment_parser, window.duration)
+        return TranscriptionPass(
+            self.engine.request_id,
+            Transcript(make_parser, separator=""),
+            self.engine.tokenizer,
+            params,
+            submit,
+            answer_start,
+        )
+
+    async def _run_pass(
+        self, window: Window, carried: Segment | None, outcome: _Outcome
+    ) -> WindowEvents:
+        """Decode `window`, finishing the `carried` segment first."""
+        outcome.cut_off = carried
+        granted = None
+        async with AsyncExitStack() as exit_stack:
+            if self.budget:
+                wanted = int(_TOKENS_PER_SECOND * window.duration) + _EXTRA_TOKENS
+                if not (granted := await self.budget.take(wanted)):
+                    self.budget.give_back(0)
+                    return
+            one_pass = await self._new_pass(window, carried, granted)
+            exit_stack.callback(self._account, one_pass, granted)
+            transcript = one_pass.transcript
+            events = await exit_stack.enter_async_context(
+                aclosing(await one_pass.start())
+            )
+            counted = 0, 0
+            async for event in events:
+                counted = self._count_tokens(one_pass, counted)
+                if isinstance(event, TextDelta):
+                    # The carried words are out already. The rest comes with them.
+                    if not carried:
+                        yield event
+                    continue
+                segment = window.place(event)
+                if carried:
+                    longer = segment.text.startswith(carried.text)
+                    segment = replace(
+                        carried,
+                        end=max(segment.end, carried.start),
+                        text=segment.text if longer else carried.text,
+                    )
+                    carried = outcome.cut_off = None
+                if event is transcript.cut_off:
+                    outcome.cut_off = segment
+                else:
+                    # An earlier turn may last beyond this one, but not by much.
+                    furthest = max(outcome.reached, segment.end)
+                    outcome.reached = min(furthest, segment.end + _EARLY_END_S)
+                    yield segment
+            self._count_tokens(one_pass, counted)
+
+        outcome.finish_reason = one_pass.finish_reason
+        if transcript.has_unreadable_text:
+            self._warn("unreadable_text", window, "length")
+        if transcript.lost_text:
+            outcome.finish_reason = "stop"
+        if transcript.dropped_segments:
+            self._warn("past_the_end", window.between(window.end, window.end), "stop")
+
+    def _count_tokens(
+        self, one_pass: TranscriptionPass, counted: tuple[int, int]
+    ) -> tuple[int, int]:
+        self.result.prompt_tokens += one_pass.prompt_tokens - counted[0]
+        self.result.completion_tokens += one_pass.completion_tokens - counted[1]
+        return one_pass.prompt_tokens, one_pass.completion_tokens
+
+    def _account(self, one_pass: TranscriptionPass, granted: int | None) -> None:
+        self.on_retries(one_pass.retries)
+        if self.budget and granted:
+            self.budget.give_back(granted - one_pass.answer_tokens)
+
+    def _ends_early(self, window: Window, reached: float) -> bool:
+        """On long audio the model may close its answer long before the end."""
+        rest = window.between(reached, window.end)
+        return (
+            self._windowed is not None
+            and reached > window.start + _MIN_PROGRESS_S
+            and rest.duration > _EARLY_END_S
+            and _rms(rest.audio) > _QUIET * _rms(window.audio)
+        )
+
+    def _plan_next(
+        self, window: Window, outcome: _Outcome, skip_s: float, is_last: bool
+    ) -> tuple[float, bool]:
+        """Where the next pass starts, and whether that skips something."""
+        cut_off, resume = outcome.cut_off, outcome.reached
+        if outcome.finish_reason == "stop":
+            early = not is_last and self._ends_early(window, resume)
+            return resume if early else window.end, False
+        if cut_off:
+            resume = max(resume, cut_off.start - _NEGLIGIBLE_S)
+        lost_from = min(resume, cut_off.start) if cut_off else resume
+        code = "loop" if outcome.finish_reason == "repetition" else "broken_off"
+        if self.budget and self.budget.is_spent:
+            code, until = "max_completion_tokens", window.end
+        elif is_last or not self._windowed or resume > window.end - _NEGLIGIBLE_S:
+            until = window.end
+        elif resume < window.start + _MIN_PROGRESS_S:
+            until = resume + skip_s
+            if cut_off:
+                until = max(until, min(cut_off.end, resume + _LONGEST_SKIP_S))
+            until = window.end if until > window.end - _NEGLIGIBLE_S else until
+        else:
+            return resume, False
+        self._warn(code, window.between(lost_from, until), outcome.finish_reason)
+        return until, True
+
+    async def transcribe(
+        self, window: Window, carried: Segment | None = None, skip_silence: bool = False
+    ) -> WindowEvents:
+        """The window's words and segments. `carried` was begun by an earlier pass."""
+        if skip_silence and window.is_silent:
+            return
+        skip_s = _FIRST_SKIP_S
+        for number in range(1, _MAX_PASSES + 1):
+            outcome = _Outcome(window.start)
+            async with aclosing(self._run_pass(window, carried, outcome)) as events:
+                async for event in events:
+                    yield event
+            is_last = number == _MAX_PASSES
+            resume, skips = self._plan_next(window, outcome, skip_s, is_last)
+            skip_s = min(2 * skip_s, _LONGEST_SKIP_S) if skips else _FIRST_SKIP_S
+            carried = outcome.cut_off
+            if carried and (skips or outcome.finish_reason == "stop"):
+                yield replace(carried, end=max(carried.start, min(carried.end, resume)))
+                carried = None
+            elif carried and carried.speaker is not None:
+                carried = replace(carried, speaker="0")
+            yield PassEnd()
+            window = window.between(resume, window.end)
+            if not window.duration:
+                return
+            if window.duration > self.window_s:
+                break
+
+        # What is left of a long pass is decoded in windows, side by side.
+        async with AsyncExitStack() as exit_stack:
+            parts = []
+            for part in split_window(window, self.window_s):
+                parts.append(Prefetched(self.transcribe(part, carried)))
+                exit_stack.push_async_callback(parts[-1].aclose)
+                carried = None
+            for part_events in parts:
+                async for event in part_events:
+                    yield event

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Turns the reference recordings of known speakers into a roster's clips."""
+
+import asyncio
+from contextlib import aclosing, closing
+from io import BytesIO
+
+import numpy as np
+
+from vllm.exceptions import VLLMValidationError
+from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.multimodal.media.audio_limits import AudioLimits
+
+from ..transcript.speakers import Clip, choose_clips
+from ..transcript.windows import Window, split_window
+from .recovery import WindowTranscriber
+
+_SHORTEST_S, _LONGEST_S = 2, 10
+# Lossy codecs pad a clip, and editors round its length.
+_TOLERANCE_S = 0.15
+# 80 dB below full scale.
+_SILENT_PEAK = 1e-4
+
+
+def _refuse(name: str, reason: str) -> VLLMValidationError:
+    return VLLMValidationError(
+        f"The audio of {name!r} in known_speaker_references {reason}",
+        parameter="known_speaker_references",
+    )
+
+
+def decode_reference(name: str, data: bytes, limits: AudioLimits) -> Window:
+    parts, seconds = [], 0.0
+    try:
+        with closing(limits.open(BytesIO(data)).blocks()) as blocks:
+            for block in blocks:
+                parts.append(block[0])
+                seconds += block.shape[1] / limits.sample_rate
+                if seconds > _LONGEST_S + _TOLERANCE_S:
+                    break
+    except (ValueError, VLLMValidationError) as error:
+        raise _refuse(name, f"cannot be read. {error}") from error
+    if not _SHORTEST_S - _TOLERANCE_S <= seconds <= _LONGEST_S + _TOLERANCE_S:
+        length = "longer" if seconds > _LONGEST_S else f"{seconds:.1f} s"
+        raise _refuse(
+            name, f"must last {_SHORTEST_S} to {_LONGEST_S} s: it is {length}."
+        )
+    audio = np.concatenate(parts)
+    if not np.isfinite(audio).all():
+        raise _refuse(name, "has samples that are not finite.")
+    if np.abs(audio).max() < _SILENT_PEAK:
+        raise _refuse(name, "is silent.")
+    return Window(audio, limits.sample_rate)
+
+
+async def reference_clip(
+    name: str, reference: Window, transcriber: WindowTranscriber, max_seconds: float
+) -> Clip:
+    """The best few seconds of a reference, with the text that a roll call needs."""
+    window = next(split_window(reference, transcriber.window_s))
+    async with aclosing(transcriber.transcribe(window)) as events:
+        segments = [event async for event in events if isinstance(event, Segment)]
+    clips = await asyncio.to_thread(choose_clips, segments, window, max_seconds)
+    if not clips:
+        raise _refuse(name, "has no speech.")
+
+    def speaking_time(speaker: str) -> float:
+        return sum(s.end - s.start for s in segments if s.speaker == speaker)
+
+    return clips[max(clips, key=speaking_time)]

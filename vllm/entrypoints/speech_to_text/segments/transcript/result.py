@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A recording's transcript, as its passes add to it."""
+
+from dataclasses import dataclass, field, replace
+
+import regex as re
+
+from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.multimodal.media.audio_stream import AudioWarning
+
+from .builder import FinishReason, TextDelta
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\u3000-\u303f\uff01-\uff60]"
+# Digits and ASCII punctuation belong to no script, so look past them.
+_ENDS_UNSPACED = re.compile(rf"(?r){_UNSPACED}\P{{L}}*")
+_STARTS_UNSPACED = re.compile(rf"\P{{L}}*{_UNSPACED}")
+
+
+def segment_separator(before: str, after: str, unspaced_language: bool) -> str:
+    """Nothing between Chinese or Japanese segments, and else a space.
+
+    If the request names such a language, one side in its script is enough.
+    """
+    # A stream has only the first word when it must decide.
+    first_word = after.split(maxsplit=1)[0] if after.strip() else ""
+    sides = (_ENDS_UNSPACED.match(before), _STARTS_UNSPACED.match(first_word))
+    return "" if (any if unspaced_language else all)(sides) else " "
+
+
+@dataclass
+class TranscriptionResult:
+    """Streams send what `add` returns, and whole answers read the rest."""
+
+    unspaced_language: bool = False
+    duration: float = 0.0
+    segments: list[Segment] = field(default_factory=list)
+    text_parts: list[str] = field(default_factory=list)
+    finish_reason: FinishReason = "stop"
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    _warnings: list[AudioWarning] = field(default_factory=list)
+    # How much of the open segment's text has been added.
+    _open_length: int = 0
+
+    @property
+    def text(self) -> str:
+        return "".join(self.text_parts)
+
+    def add(self, event: TextDelta | Segment) -> list[TextDelta | Segment]:
+        """Add words, or a segment with whatever of its text is still to come."""
+        closes = isinstance(event, Segment)
+        text = event.text[self._open_length :] if closes else event.text
+        added: list[TextDelta | Segment] = []
+        if text:
+            separator = ""
+            if self.segments and not self._open_length:
+                before = self.segments[-1].text
+                separator = segment_separator(before, text, self.unspaced_language)
+            self._open_length += len(text)
+            self.text_parts.append(separator + text)
+            added.append(TextDelta(separator + text, len(self.segments)))
+        if isinstance(event, Segment):
+            self._open_length = 0
+            self.segments.append(event)
+            added.append(event)
+        return added
+
+    def warn(self, warning: AudioWarning, reason: FinishReason = "stop") -> None:
+        """Give a `reason` other than `stop` if the model left speech out."""
+        self._warnings.append(warning)
+        if "length" in (reason, self.finish_reason):
+            self.finish_reason = "length"
+        elif reason != "stop":
+            self.finish_reason = reason
+
+    @property
+    def warnings(self) -> list[AudioWarning]:
+        """In the recording's order, with like ones that touch joined."""
+        joined: list[AudioWarning] = []
+        latest: dict[tuple[str, str], int] = {}
+        for warning in sorted(self._warnings, key=lambda w: (w.start or 0, w.message)):
+            kind = (warning.code, warning.message)
+            if kind in latest and joined[latest[kind]].end == warning.start:
+                joined[latest[kind]] = replace(joined[latest[kind]], end=warning.end)
+            else:
+                latest[kind] = len(joined)
+                joined.append(warning)
+        return joined
