@@ -3,7 +3,7 @@
 """Turns a prompt and its recordings into VibeVoice-ASR's tokens and waveforms."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import cast
 
@@ -20,6 +20,8 @@ from vllm.multimodal.inputs import (
     MultiModalFieldConfig,
     MultiModalKwargsItems,
 )
+from vllm.multimodal.media.audio_limits import OperatorLimits
+from vllm.multimodal.media.audio_stream.channels import mix_to_mono
 from vllm.multimodal.parse import MultiModalDataItems, MultiModalDataParser
 from vllm.multimodal.processing import (
     BaseDummyInputsBuilder,
@@ -37,6 +39,7 @@ from vllm.platforms import current_platform
 from vllm.transformers_utils.processors.vibevoice_asr import (
     LongestRecording,
     VibeVoiceAsrAudioProcessor,
+    get_audio_limits,
 )
 
 from .vibevoice_asr_encoder import MAX_CPU_FRAMES
@@ -64,15 +67,14 @@ class VibeVoiceAsrDataParser(MultiModalDataParser):
         if not samples.size:
             raise VLLMValidationError("The audio has no samples.", parameter="audio")
 
-        longest = LongestRecording.of(self._model_config)
-        seconds = max(samples.shape) / (rate or self._sampling_rate)
-        if round(seconds * self._sampling_rate) > longest.samples:
-            raise VLLMValidationError(
-                f"The audio is {seconds:.2f} s long, and the limit is "
-                f"{longest.seconds:.2f} s. Split it, or raise {longest.setting}.",
-                parameter="audio",
-            )
+        # The operator's limits are on decoding files, and profiling comes here too.
+        limits = replace(
+            get_audio_limits(self._model_config), operator=OperatorLimits()
+        )
+        limits.check_duration(max(samples.shape) / (rate or self._sampling_rate))
         samples = samples.astype(np.float32, copy=False)
+        if samples.ndim == 2:
+            samples = mix_to_mono(min(samples, samples.T, key=len))
         mono = normalize_audio(samples, AudioSpec(target_channels=1))
         return np.asarray(mono), rate
 

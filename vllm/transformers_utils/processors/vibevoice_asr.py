@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from vllm.exceptions import VLLMValidationError
+from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
 from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 # Context kept for the prompt's text, which is 61 tokens with no hotwords.
 _TEXT_TOKENS = 128
+# Twice an hour of 48 kHz, 24-bit stereo WAV.
+_DEFAULT_FILE_MB = 2048
 _BLOCK_SAMPLES = 2**20
 
 
@@ -85,30 +88,41 @@ class VibeVoiceAsrAudioProcessor:
         return torch.from_numpy(np.multiply(audio, gain, dtype=np.float32))
 
 
+def get_audio_limits(config: "ModelConfig", seq_len: int | None = None) -> AudioLimits:
+    """The limits on one pass, whose longest recording is the one that is profiled.
+
+    Keep the result only once the engine has started: `max_model_len` shrinks to
+    fit after profiling.
+    """
+    processor = VibeVoiceAsrAudioProcessor.from_model_config(config)
+    rate = processor.sampling_rate
+    frames = max(1, (seq_len or config.max_model_len) - _TEXT_TOKENS)
+    limits = {
+        "chunk_length in --mm-processor-kwargs": math.ceil(
+            processor.chunk_length * rate
+        ),
+        "--max-model-len": frames * processor.hop_length,
+    }
+    options = config.get_multimodal_config().limit_per_prompt.get("audio")
+    if length := getattr(options, "length", None):
+        limits["the audio length in --limit-mm-per-prompt"] = length
+    setting, samples = min(limits.items(), key=lambda limit: limit[1])
+    return AudioLimits(
+        rate, samples / rate, setting, _DEFAULT_FILE_MB, OperatorLimits.from_env()
+    )
+
+
 @dataclass(frozen=True)
 class LongestRecording:
-    """The longest recording that is accepted, and so the one that is profiled."""
+    """The duration of `get_audio_limits`, alone."""
 
     samples: int
     seconds: float
     setting: str
-    """What to raise for a longer one."""
 
     @classmethod
     def of(
         cls, config: "ModelConfig", seq_len: int | None = None
     ) -> "LongestRecording":
-        """Ask anew each time: `max_model_len` shrinks to fit after profiling."""
-        processor = VibeVoiceAsrAudioProcessor.from_model_config(config)
-        frames = max(1, (seq_len or config.max_model_len) - _TEXT_TOKENS)
-        limits = {
-            "chunk_length in --mm-processor-kwargs": math.ceil(
-                processor.chunk_length * processor.sampling_rate
-            ),
-            "--max-model-len": frames * processor.hop_length,
-        }
-        options = config.get_multimodal_config().limit_per_prompt.get("audio")
-        if length := getattr(options, "length", None):
-            limits["the audio length in --limit-mm-per-prompt"] = length
-        setting, samples = min(limits.items(), key=lambda limit: limit[1])
-        return cls(samples, samples / processor.sampling_rate, setting)
+        limits = get_audio_limits(config, seq_len)
+        return cls(limits.max_samples, limits.max_duration_s, limits.duration_setting)

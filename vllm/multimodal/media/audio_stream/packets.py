@@ -1,0 +1,122 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Reads a container's packets, and notices the bytes that FFmpeg passes over."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from vllm.utils.import_utils import PlaceholderModule
+
+from .ending import Extent
+from .file import FileRange
+
+try:
+    import av
+except ImportError:
+    av = PlaceholderModule("av")  # type: ignore[assignment]
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
+TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN")
+
+# More than each container puts between two packets.
+_FRAMING_BYTES = {
+    "ogg": 512,
+    "matroska,webm": 512,
+    "flv": 512,
+    "mpegts": 2048,
+    "asf": 2048,
+}
+_MIN_MP3_SKIP_BYTES = 512
+_MAX_FLAC_BYTES_PER_SAMPLE = 4 * 8
+# Zeros that may belong to the last packet.
+_KEPT_PADDING_BYTES = 2**16
+
+
+class Demuxer:
+    def __init__(self, file: FileRange, container: "InputContainer") -> None:
+        self._file = file
+        self._container = container
+        self._format = container.format.name
+        self.extent = Extent()
+        self.cover_art = {
+            stream.index
+            for stream in container.streams.video
+            if stream.disposition & av.stream.Disposition.attached_pic
+        }
+
+    def packets(self, is_pcm: bool) -> Iterator[tuple["av.Packet", bool]]:
+        """Those of all streams, each with whether bytes were skipped before it."""
+        extent = self.extent
+        # The last known position, and the bytes in packets since then.
+        position, size, tag_end = None, 0, 0
+        for packet in self._read(is_pcm):
+            if packet.stream_index in self.cover_art:
+                extent.picture_bytes += packet.size
+                continue
+            skipped = False
+            if packet.pos is not None and packet.pos != position:
+                if position is None:
+                    extent.first_byte = packet.pos
+                elif packet.pos > position + size:
+                    skipped = self._is_damage(position + size, packet.pos)
+                position, size = packet.pos, 0
+            size += self._size_of(packet)
+            extent.last_byte = max(extent.last_byte, (position or 0) + size)
+            extent.packets += 1
+
+            if self._format == "mp3" and position is not None:
+                if position < tag_end:  # What looks like frames in its picture.
+                    continue
+                # What is not a frame opens the next packet.
+                if (data := bytes(packet))[0] != 0xFF:
+                    if data.lstrip(b"\0").startswith(TAGS):
+                        tag_end = self._id3_end(position, data)
+                        continue
+                    skipped = len(data) > _MIN_MP3_SKIP_BYTES and any(data)
+            yield packet, skipped
+
+    def _size_of(self, packet: "av.Packet") -> int:
+        if self._format == "flac" and packet.duration:
+            # The last packet also holds whatever follows it.
+            return min(packet.size, packet.duration * _MAX_FLAC_BYTES_PER_SAMPLE)
+        return packet.size
+
+    def _is_damage(self, start: int, end: int) -> bool:
+        if self._format == "aac":
+            return not self._file.read_at(start, 16).startswith(TAGS)
+        return end - start > _FRAMING_BYTES.get(self._format, end)
+
+    def _id3_end(self, position: int, data: bytes) -> int:
+        """Where the tag of a joined MP3 file ends."""
+        if (offset := data.find(b"ID3")) < 0:
+            return 0
+        size = 0
+        for byte in self._file.read_at(position + offset + 6, 4):
+            size = size << 7 | byte & 0x7F
+        end = position + offset + 10 + size
+        return end if end <= self._file.size else 0
+
+    def _read(self, is_pcm: bool) -> Iterator["av.Packet"]:
+        file, size = self._file, self._file.size
+        # Zeros are silence in PCM. Other codecs would search them for a packet.
+        if not is_pcm:
+            file.size = min(size, file.size_without_padding() + _KEPT_PADDING_BYTES)
+        failed_at = -1
+        while True:
+            try:
+                for packet in self._container.demux():
+                    file.check()
+                    if packet.size:
+                        yield packet
+                    elif packet.pos is None and packet.pts is None:
+                        break  # PyAV's marker for the end.
+                break
+            except av.FFmpegError:
+                # Demuxers give up after some bad bytes, and go on if asked again.
+                if file.tell() <= failed_at:
+                    break
+                failed_at = file.tell()
+        file.size = size
+        file.check()

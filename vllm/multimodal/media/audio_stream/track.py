@@ -1,0 +1,215 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Decodes one audio track of a container, past any damage."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from vllm.exceptions import VLLMValidationError
+from vllm.utils.import_utils import PlaceholderModule
+
+from .channels import SILENT_PEAK, to_samples
+from .clock import Piece
+from .ending import is_cut_off, stated_duration, unread_bytes
+from .file import FileRange
+from .packets import TAGS, Demuxer
+
+try:
+    import av
+except ImportError:
+    av = PlaceholderModule("av")  # type: ignore[assignment]
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
+# In a broadcast, a longer jump is a change of clock. This is FFmpeg's rule.
+_MAX_BROADCAST_JUMP_S = 10.0
+# A hole may show only in the timestamp of the page after the lost one.
+_SKIP_REACH_S = 2.5
+# Less than this at the end is the remains of one packet.
+_MIN_DAMAGED_END_S = 0.5
+
+
+class UnreadableAudioError(VLLMValidationError, ValueError):
+    """The file has no audio that can be read."""
+
+
+def _choose(container: "InputContainer", number: int | None) -> "av.AudioStream":
+    tracks = container.streams.audio
+    if tracks and number is not None:
+        if not 0 <= number < len(tracks):
+            raise UnreadableAudioError(
+                f"There is no audio track {number}. The file has {len(tracks)}, "
+                "counted from 0.",
+                parameter="audio_track",
+            )
+        tracks = tracks[number : number + 1]
+    if not (readable := [track for track in tracks if track.codec_context]):
+        raise UnreadableAudioError("The file has no audio track that can be decoded.")
+    default = av.stream.Disposition.default
+    return next((t for t in readable if t.disposition & default), readable[0])
+
+
+class Track:
+    """Call `packets` or `frames`, once. The rest describes what that read."""
+
+    def __init__(
+        self, file: FileRange, container: "InputContainer", number: int | None
+    ) -> None:
+        self._file = file
+        self._container = container
+        self._stream = _choose(container, number)
+        self._demuxer = Demuxer(file, container)
+        self._format = container.format.name
+        self._other_tracks = {
+            stream.index: number
+            for number, stream in enumerate(container.streams.audio)
+            if stream.index != self._stream.index
+        }
+        # For a bare stream, FFmpeg makes timestamps up from the first frame's rate.
+        is_bare = container.format.flags & av.format.Flags.generic_index.value
+        self._has_timestamps = not is_bare or self._format in ("ogg", "flac")
+        self._shift = 0.0
+        self._after_skip_until = -math.inf
+        self._after_damage = False
+        self._lacks_last_bytes = False
+
+        self.stated_duration_s = stated_duration(container)
+        self.origin = self._origin()
+        """The timestamp at which a player starts, or None for the track's first."""
+        self.error: str | None = None
+        """Why the first bad packet was refused."""
+        self.lost_at_end_s = 0.0
+        self.other_tracks_with_sound: list[int] = []
+
+    def _origin(self) -> float | None:
+        streams = [
+            stream
+            for stream in self._container.streams
+            if stream.type in ("audio", "video")
+            and stream.index not in self._demuxer.cover_art
+        ]
+        starts = [
+            float(stream.start_time * stream.time_base)
+            for stream in streams
+            if stream.start_time is not None and stream.time_base
+        ]
+        if len(streams) == 1 or not self._has_timestamps:
+            return None
+        return min(starts, default=None)
+
+    @property
+    def has_damaged_end(self) -> bool:
+        return self.lost_at_end_s > _MIN_DAMAGED_END_S
+
+    def is_cut_off(self) -> bool:
+        return (
+            self._lacks_last_bytes
+            or self._after_damage
+            or is_cut_off(self._file, self._container, self._demuxer.extent)
+        )
+
+    def unread_bytes(self) -> int:
+        return unread_bytes(self._file, self._container, self._demuxer.extent)
+
+    def packets(self) -> Iterator[Piece]:
+        """Decodes only as far as the first frame, which tells the channels."""
+        tick, end, has_frame = float(self._stream.time_base or 0), 0.0, False
+        for packet in self._own_packets(listen=False):
+            frames = [] if has_frame else self._decode(packet)
+            has_frame = has_frame or bool(frames)
+            if self._has_timestamps and packet.pts is not None:
+                end = packet.pts * tick + self._shift
+            piece = Piece(end, max(0, packet.duration or 0) * tick, *frames[:1])
+            end += piece.seconds
+            yield piece
+
+    def frames(self) -> Iterator[Piece]:
+        tick, end = float(self._stream.time_base or 0), 0.0
+        for packet in self._own_packets(listen=True):
+            frames = self._decode(packet)
+            if not frames and self._after_damage:
+                self.lost_at_end_s += max(0, packet.duration or 0) * tick
+            for frame in frames:
+                end += self.lost_at_end_s
+                if self._has_timestamps and frame.pts is not None:
+                    end = frame.pts * tick + self._shift
+                after_skip = end < self._after_skip_until
+                seconds = frame.samples / frame.rate
+                yield Piece(end, seconds, frame, self._after_damage, after_skip)
+                end += seconds
+                self._after_damage, self.lost_at_end_s = False, 0.0
+        for frame in self._decode(None):
+            yield Piece(end, frame.samples / frame.rate, frame)
+            end += frame.samples / frame.rate
+
+    def _decode(self, packet: "av.Packet | None") -> list["av.AudioFrame"]:
+        try:
+            frames = self._stream.decode(packet)
+        except av.FFmpegError as error:
+            data = b"" if packet is None else bytes(packet)
+            is_filler = data.lstrip(b"\0").startswith(TAGS) or not any(data)
+            if data and (self._has_timestamps or not is_filler):
+                self.error = self.error or str(error.strerror)
+                self._after_damage = True
+            return []
+        return [frame for frame in frames if frame.samples and frame.rate > 0]
+
+    def _listen(self, packet: "av.Packet") -> None:
+        """Decodes another track until it makes a sound."""
+        has_sound = not packet.stream.codec_context
+        with suppress(av.FFmpegError):
+            has_sound = has_sound or any(
+                abs(to_samples([frame])).max(initial=0) > SILENT_PEAK
+                for frame in packet.decode()
+            )
+        if has_sound:
+            number = self._other_tracks.pop(packet.stream_index)
+            self.other_tracks_with_sound.append(number)
+
+    def _own_packets(self, listen: bool) -> Iterator["av.Packet"]:
+        """Notes what the other streams and the skipped bytes say of this track."""
+        own, extent = self._stream.index, self._demuxer.extent
+        ticks = [float(stream.time_base or 0) for stream in self._container.streams]
+        # For each stream, its last timestamp, and since when it has had no jump.
+        times = {} if self.origin is None else {own: self.origin}
+        steady_since: dict[int, float] = {}
+        is_first, skipped = True, False
+
+        is_pcm = "pcm" in self._stream.codec_context.name
+        for packet, is_after_skip in self._demuxer.packets(is_pcm):
+            index, skipped = packet.stream_index, skipped or is_after_skip
+            time = times.get(index, 0.0)
+            if packet.pts is not None:
+                time = packet.pts * ticks[index]
+            step, times[index] = time - times.get(index, time), time
+            seconds = (packet.duration or 0) * ticks[index]
+            extent.seconds = max(extent.seconds, time + seconds)
+            if index != own:
+                if abs(step) > _MAX_BROADCAST_JUMP_S or index not in steady_since:
+                    steady_since[index] = time
+                if listen and index in self._other_tracks:
+                    self._listen(packet)
+                continue
+
+            if self._format in ("mpegts", "mpeg") and step > _MAX_BROADCAST_JUMP_S:
+                # It is a hole if another stream played on through most of it.
+                played = [
+                    min(times[other], time) - max(since, time - step)
+                    for other, since in steady_since.items()
+                ]
+                if max(played, default=0) < step / 2:
+                    self._shift += seconds - step
+            # FLAC numbers its frames, so it has no hole but by damage.
+            if not is_first and (
+                skipped or packet.is_corrupt or self._format == "flac"
+            ):
+                self._after_skip_until = time + self._shift + _SKIP_REACH_S
+            if skipped and not self._has_timestamps:
+                self._after_damage = True
+            # A WAV file that states no length always ends in a short packet.
+            self._lacks_last_bytes = packet.is_corrupt and self._format != "wav"
+            is_first = skipped = False
+            yield packet

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What of a file was not read."""
+
+from dataclasses import dataclass, field, replace
+
+_MAX_OF_A_CODE = 20
+_MERGE_WITHIN_S = 1.0
+
+
+@dataclass(frozen=True)
+class AudioWarning:
+    """Times are in seconds, on a player's clock."""
+
+    code: str
+    message: str
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass
+class WarningList:
+    """Merges neighbours, and stays short however bad the file is."""
+
+    items: list[AudioWarning] = field(default_factory=list)
+
+    def add(
+        self,
+        code: str,
+        message: str,
+        start: float | None = None,
+        end: float | None = None,
+    ) -> None:
+        start, end = (time and round(time, 3) for time in (start, end))
+        warning = AudioWarning(code, message, start, end)
+        alike = [i for i, item in enumerate(self.items) if item.code == code]
+        if alike and start is not None:
+            last = self.items[alike[-1]]
+            if last.end is not None and start - last.end < _MERGE_WITHIN_S:
+                self.items[alike[-1]] = replace(last, end=end)
+                return
+            if len(alike) == _MAX_OF_A_CODE:
+                message += " This happens in several places of this stretch."
+                self.items[alike[-1]] = replace(last, message=message, end=end or start)
+                return
+        if len(alike) < _MAX_OF_A_CODE and warning not in self.items:
+            self.items.append(warning)
