@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import html
+import io
 
+import av
 import pysubs2
 import pytest
 import srt
 import webvtt
 
 from vllm.entrypoints.speech_to_text.segments.subtitles import to_srt, to_vtt
+from vllm.entrypoints.speech_to_text.segments.transcript.cues import CueStyle
 from vllm.model_executor.models.interfaces_segments import Segment
 
 pytestmark = pytest.mark.skip_global_cleanup
@@ -61,3 +64,50 @@ def test_every_cue_lasts():
 def test_no_segments_make_an_empty_file():
     assert to_srt([]) == ""
     assert to_vtt([]).strip() == "WEBVTT"
+
+
+@pytest.mark.parametrize("width", [0, 20, 42])
+@pytest.mark.parametrize(
+    "text",
+    ["<Ana>", "a<br>b", "< b>", "<font color=red>", r"C:\New", "{y:i}", r"{\an8}"],
+)
+def test_ffmpeg_shows_names_and_speech_as_they_are(text, width):
+    file = to_srt([Segment(0, 1, text, text)], CueStyle(width))
+    with av.open(io.BytesIO(file.encode()), format="srt") as container:
+        (cue,) = next(container.demux()).decode()
+    # In the decoded form, \N is a line break.
+    shown = cue.ass.decode().split(",", 8)[-1].replace("\\N", " ")
+    assert visible(shown) == f"{text}: {text}"
+
+
+def test_both_formats_have_the_same_cues():
+    text = "We met at the station, and walked to the old town. " * 6
+    segments = [Segment(0, 20, "<A&B>", text), Segment(20, 21, "1", "Nice.")]
+    subtitles = list(srt.parse(to_srt(segments, CueStyle())))
+    captions = webvtt.from_string(to_vtt(segments, CueStyle()))
+    assert len(subtitles) == len(captions) > 4
+    for i, (subtitle, caption) in enumerate(zip(subtitles, captions)):
+        start = srt.timedelta_to_srt_timestamp(subtitle.start)
+        assert start.replace(",", ".") == caption.start
+        name = html.unescape(caption.voice)
+        assert name == ("Speaker 1" if caption.text == "Nice." else "<A&B>")
+        label = f"{name}: " if i in (0, len(captions) - 1) else ""
+        assert visible(subtitle.content) == label + visible(caption.text)
+    assert "\n" in subtitles[0].content and "\n" in captions[0].text
+
+
+def test_a_width_of_zero_gives_a_labelled_cue_for_each_segment():
+    segments = [Segment(0, 30, "0", "word " * 99), Segment(30, 31, "0", "more")]
+    file = to_srt(segments, CueStyle(max_line_width=0))
+    assert file == to_srt(segments)
+    assert [(cue.content, cue.end.seconds) for cue in srt.parse(file)] == [
+        ("Speaker 0:" + " word" * 99, 30),
+        ("Speaker 0: more", 31),
+    ]
+
+
+@pytest.mark.parametrize("width", [0, 42])
+@pytest.mark.parametrize("write", [to_srt, to_vtt])
+def test_labels_can_be_turned_off(write, width):
+    style = CueStyle(width, speaker_labels=False)
+    assert write([Segment(0, 1, "Ana", "Hi")], style).strip().endswith("000\nHi")

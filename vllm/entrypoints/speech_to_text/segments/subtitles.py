@@ -24,9 +24,12 @@ except ImportError:
     webvtt = PlaceholderModule("webvtt")  # type: ignore[assignment]
 
 # SubRip has no escapes. An invisible word joiner breaks up what players would act on:
-# a style tag, an override block, or a line of times.
+# a tag, an override block, an escape such as \N, or a line of times.
 _SRT_MARKUP = re.compile(
-    r"<(?= */? *(?:[bius]|font)\b[^<>]*>)|\{(?=\\)|(?<=\d:\d\d):(?=\d\d[,.]\d.*-->)",
+    r"<(?=(?:\s*/?\s*(?:[bius]|font)\b|/?[a-z0-9_])[^<>]*>)"
+    r"|\{(?=\\|[a-z]:)"
+    r"|\\(?=[nh])"
+    r"|(?<=\d:\d\d):(?=\d\d[,.]\d.*-->)",
     re.IGNORECASE,
 )
 _WHOLE_SEGMENTS = CueStyle(max_line_width=0)

@@ -16,7 +16,12 @@ from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
 from vllm.multimodal.audio import resample_audio_soxr
 from vllm.utils.import_utils import PlaceholderModule
 
-from .word_times import find_sounds, on_recording_clock, spread_words
+from .word_times import (
+    estimate_word_times,
+    find_sounds,
+    on_recording_clock,
+    spread_words,
+)
 from .words import split_words
 
 try:
@@ -36,8 +41,8 @@ _WINDOW_TOKENS = 2000
 # Log-probabilities: of any frame as part of a word that the model cannot spell, of
 # a token as said before or after the window, and the least at which one was heard.
 _WILDCARD = -0.3
-_SAID_BEFORE = -5.0
-_SAID_AFTER = -4.0
+_SAID_BEFORE = -5.5
+_SAID_AFTER = -4.5
 _HEARD = -4.0
 
 # A CTC model marks a letter with a brief spike, so a word is longer than its spikes.
@@ -154,9 +159,9 @@ class CtcAligner:
         at = 0
         for word in spellings:
             start, end = starts[at] - margin, ends[at + len(word) - 1] - margin
+            # The made-up frames score too low to count as hearing.
             heard = best[at : at + len(word)].max() > _HEARD
-            inside = start >= 0 and end <= len(scores)
-            yield start, end, heard and inside and word != [self._wildcard]
+            yield start, end, heard and word != [self._wildcard]
             at += len(word) + len(self._delimiter)
 
     def _find_spikes(
@@ -177,15 +182,15 @@ class CtcAligner:
             if not len(scores):
                 break
             stop = max(word + 1, counts.searchsorted(counts[word] + _WINDOW_TOKENS))
-            settled = len(scores) - more * round(_REALIGNED_S / self._frame_s)
+            settled = len(scores) - round(_REALIGNED_S / self._frame_s)
             used = 0
             for start, end, heard in self._align_window(scores, spellings[word:stop]):
-                if end > settled:
+                if more and end > settled:
                     # The next window starts with this word, or halfway at the least.
-                    used = max(used, settled // 2) if more else len(scores)
+                    used = max(used, settled // 2)
                     break
                 if heard:
-                    spikes[word] = frame + start, frame + end
+                    spikes[word] = frame + np.clip((start, end), 0, len(scores))
                 word, used = word + 1, max(used, end)
             scores, frame = scores[used:], frame + used
         return spikes * self._frame_s
@@ -199,8 +204,11 @@ class CtcAligner:
         their aligned neighbours.
         """
         words = split_words(segment.text)
+        sounds = find_sounds(audio, sample_rate, segment.text)
+        if not words or not len(sounds):
+            # A model may hear letters in perfect silence.
+            return estimate_word_times(segment, audio, sample_rate)
         spikes = self._find_spikes(list(map(self._spell, words)), audio, sample_rate)
-        sounds = find_sounds(audio, sample_rate)
         estimated = np.isnan(spikes[:, 0])
         times = _widen(spikes, sounds)
         first = 0

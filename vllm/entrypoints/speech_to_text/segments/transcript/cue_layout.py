@@ -31,21 +31,21 @@ _LONE_WORD_COST = 12.0
 _FLASH_COST = 30.0
 _STRANDED_COST = 3.0
 _PHRASE_COST = 4.0
+_RUN_ON_COST = 3.0
+"""For a cue that ends one sentence and leaves the next unfinished."""
 
 # Words that belong with the next one, with the one before, and that open a phrase.
 _LEANS_FORWARD = re.compile(
-    r"(?:an?|the|my|your|his|its|our|their|of|to|in|on|at|by|for|from|with|into|and"
-    r"|or|but|if|I|we|they|he|she|Mrs?\.|Ms\.|Dr\.|Prof\.|.*\d"
-    r"|[在把被从從对對和与與跟给給很这這那每]|การ|ความ|ที่|จะ|ไม่|ของ|ใน|และ)",
+    r"an?|the|my|your|his|its|our|their|of|to|in|on|at|by|for|from|with|into|if"
+    r"|(?:and|or|but|so),?|I|we|they|he|she|(?:Mrs?|Ms|Dr|Prof)\.|.*\d"
+    r"|.*の|[在把被从從对對和与與跟给給很这這那每]|การ|ความ|ที่|จะ|ไม่|ของ|ใน|และ",
     re.IGNORECASE,
 )
-_LEANS_BACK = re.compile(
-    r"[\p{Hiragana}--[おご]].*|(?:[的地得了着著过過们們吗嗎呢吧啊]|ครับ|ค่ะ|คะ|นะ|ไหม)\W*",
-    re.V1,
-)
+_LEANS_BACK = re.compile(r"\p{Hiragana}.*|(?:\p{Han}|ครับ|ค่ะ|คะ|นะ|ไหม)\p{P}*")
 _OPENS_PHRASE = re.compile(
-    r"and|or|but|so|because|if|when|while|where|which|who|that|to|with|without|for"
-    r"|from|in|on|at|by|about|before|after",
+    r"(?:and|or|but|so),?|because|if|when|while|where|which|who|that|to"
+    r"|with|without|for|from|in|on|at|by|about|before|after"
+    r"|[在把被从從对對和与與跟]|以及|[并並而]且|但是|因[为為]|所以|如果|และ|แต่|หรือ|เพราะ|โดย",
     re.IGNORECASE,
 )
 
@@ -77,22 +77,20 @@ def fit_words(words: Sequence[CueWord], first_width: int, width: int) -> list[Cu
     return fitted
 
 
-def _break_costs(words: Sequence[CueWord]) -> list[float]:
+def _break_costs(
+    words: Sequence[CueWord], boundaries: Sequence[Boundary]
+) -> list[float]:
     """What it costs to break before each word, and after the last."""
-    inner = [
-        boundary_between(a.text, " " * b.spaced + b.text) for a, b in pairwise(words)
-    ]
-    boundaries = [Boundary.SENTENCE, *inner, Boundary.SENTENCE]
     costs = [0.0]
     for i, (before, after) in enumerate(pairwise(words), 1):
         cost = _BREAK_COSTS[boundaries[i]]
-        if boundaries[i] == Boundary.WORD:
-            if _LEANS_FORWARD.fullmatch(before.text) or _LEANS_BACK.fullmatch(
-                after.text
-            ):
-                cost += _PHRASE_COST
-            elif _OPENS_PHRASE.fullmatch(after.text):
+        if _LEANS_FORWARD.fullmatch(before.text):
+            cost += _PHRASE_COST
+        elif boundaries[i] == Boundary.WORD:
+            if _OPENS_PHRASE.fullmatch(after.text):
                 cost -= _PHRASE_COST / 2
+            elif _LEANS_BACK.fullmatch(after.text):
+                cost += _PHRASE_COST
         # A pause of half a second makes any break nearly as good as a sentence's end.
         cost *= 1 - 0.7 * min(1.0, (after.start - before.end) / 500)
         # A break a word or two from a better one leaves those words stranded.
@@ -115,7 +113,13 @@ class Layout:
         self.words = words
         self._width = width
         self._line_count = line_count
-        self._break_costs = _break_costs(words)
+        boundaries = [Boundary.SENTENCE] * (len(words) + 1)
+        for i, (a, b) in enumerate(pairwise(words), 1):
+            boundaries[i] = boundary_between(a.text, " " * b.spaced + b.text)
+            if _LEANS_FORWARD.fullmatch(a.text):
+                boundaries[i] = Boundary.WORD
+        self._ends_sentence = [kind == Boundary.SENTENCE for kind in boundaries]
+        self._break_costs = _break_costs(words, boundaries)
         # Where each word starts and ends if all are set on one line.
         self._left: list[int] = []
         self._right = [0]
@@ -186,22 +190,27 @@ class Layout:
             indent: That of the others.
 
         """
-        words = self.words
+        words, ends_sentence = self.words, self._ends_sentence
         starts = [*(word.start for word in words), end]
         best = [0.0] + [float("inf")] * len(words)
         previous = [0] * len(best)
         for first, word in enumerate(words):
             stop = min(len(words), first + _MAX_CUE_WORDS)
-            base = best[first] + _CUE_COST
+            base, holds_sentence_end = best[first] + _CUE_COST, False
             for last, cost, _ in self._wraps(
                 first, stop, indent if first else first_indent
             ):
                 if last == first + 1:
                     cost += _LONE_WORD_COST
-                elif words[last - 1].end - word.start > MAX_CUE_MS or (pause := starts[last - 1] - words[last - 2].end) >= LONG_PAUSE_MS:
-                    break
                 else:
+                    pause = starts[last - 1] - words[last - 2].end
+                    spoken = words[last - 1].end - word.start
+                    if pause >= LONG_PAUSE_MS or spoken > MAX_CUE_MS:
+                        break
                     base += _CUE_COST * (2 * pause / LONG_PAUSE_MS) ** 2
+                    holds_sentence_end |= ends_sentence[last - 1]
+                if holds_sentence_end and not ends_sentence[last]:
+                    cost += _RUN_ON_COST
                 if (shown := starts[last] - word.start) < MIN_CUE_MS:
                     cost += _FLASH_COST * (1.2 - shown / MIN_CUE_MS)
                 cost += base + self._break_costs[last]

@@ -156,6 +156,7 @@ def _cue_times(
     for i, first in enumerate(breaks[:-1]):
         start = min(words[first].start, turn.end - (len(breaks) - 1 - i))
         starts.append(max(start, starts[-1] + 1) if starts else start)
+    free = turn.start
     for (first, last), (start, limit) in zip(
         pairwise(breaks), pairwise([*starts, turn.end])
     ):
@@ -163,10 +164,10 @@ def _cue_times(
         reading = max(MIN_CUE_MS, _READING_MS_PER_COLUMN * columns(text))
         end = max(words[last - 1].end + _LINGER_MS, start + reading)
         end = limit if end + _FLICKER_MS > limit else end
-        # A last word just before the turn's end is shown early, in the silence.
-        if first == 0 and end - start < MIN_CUE_MS:
-            start = max(turn.start, end - MIN_CUE_MS)
-        yield start, min(end, start + MAX_CUE_MS)
+        end = min(end, start + MAX_CUE_MS)
+        # A cue that cannot stay long enough comes early, if the screen is free.
+        yield max(free, min(start, end - MIN_CUE_MS)), end
+        free = end
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,16 +12,22 @@ from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
 from .words import Boundary, boundary_between, split_words, spoken_length
 
 _FRAME_S = 0.01
-_SHORTEST_PAUSE_S = 0.1
-_PAUSE_DB = 25.0
+_LETTER_S = 0.07
+_SHORTEST_PAUSE_S = 0.12
+_PAUSE_DB = 22.0
 """How far a pause is below the loud frames, unless noise fills it."""
 
 # Costs are in the units of a negative log-likelihood.
-_PAUSE_COSTS = {Boundary.WORD: 3.0, Boundary.CLAUSE: 0.0, Boundary.SENTENCE: -2.0}
+_PAUSE_COSTS = {Boundary.WORD: 4.0, Boundary.CLAUSE: 0.0, Boundary.SENTENCE: -2.0}
 _UNMATCHED_COST_PER_S = 20.0
+_CLEAR_PAUSE_S = 0.4
+"""A shorter pause says less about the text: it may be a consonant."""
+# The rate of speech varies over any stretch, and more over a short one.
 _RATE_VARIANCE = 0.01
-_LENGTH_VARIANCE_S = 0.04
+_LENGTH_VARIANCE_S = 0.03
 _SLACK_S = 0.15
+_FINAL_LENGTHENING = 3.0
+"""How much longer, in letters, the last word of a clause is drawn out."""
 
 # The search for a pause's place is bounded: to this many word boundaries, and to
 # this many pauses back for the one that was matched before it.
@@ -29,8 +35,11 @@ _CANDIDATES = 48
 _LOOK_BACK = 6
 
 
-def find_sounds(audio: np.ndarray, sample_rate: int) -> np.ndarray:
-    """The start and end, in seconds, of each stretch between pauses: [sounds, 2]."""
+def find_sounds(audio: np.ndarray, sample_rate: int, text: str) -> np.ndarray:
+    """The start and end, in seconds, of each stretch between pauses: [sounds, 2].
+
+    The `text` tells how much of the audio is speech: it may be one word in a minute.
+    """
     size = max(1, round(sample_rate * _FRAME_S))
     frames = audio[: len(audio) // size * size].reshape(-1, size)
     if not len(frames):
@@ -39,9 +48,10 @@ def find_sounds(audio: np.ndarray, sample_rate: int) -> np.ndarray:
     power = np.einsum("ij,ij->i", frames, frames) / size - frames.mean(axis=1) ** 2
     level = 10 * np.log10(np.fmax(power, 1e-12))
     noise = np.percentile(level, 5)
-    # A short answer may be all that a long segment holds.
-    loud = np.percentile(level[level >= level.max() - 40], 95)
-    threshold = max(loud - _PAUSE_DB, min(noise + 4, loud - 8), -100)
+    # The loud frames are the top twentieth of the speech, and more than a click.
+    speech = min(len(level), spoken_length(text) * _LETTER_S / _FRAME_S)
+    loud = np.sort(level)[-min(len(level), max(10, round(speech / 20)))]
+    threshold = max(loud - _PAUSE_DB, min(noise + 3, loud - 8), -100)
     edges = np.flatnonzero(np.diff(level > threshold, prepend=False, append=False))
     edges = edges * (size / sample_rate)
     short = 1 + 2 * np.flatnonzero(edges[2::2] - edges[1:-1:2] < _SHORTEST_PAUSE_S)
@@ -75,6 +85,7 @@ def _match_pauses(
     count, width = len(heard), min(_CANDIDATES, len(expected))
     # Leaving a pause inside a word costs what matching it saves.
     savings = _UNMATCHED_COST_PER_S * np.minimum(pauses, 1.0)
+    clarity = np.minimum(pauses / _CLEAR_PAUSE_S, 1.0) ** 2
     # For each pause and candidate: its boundary, the cost of the best way there,
     # and the index, in these arrays when flat, of the match before it.
     boundary = np.zeros((count, width), np.intp)
@@ -95,7 +106,7 @@ def _match_pauses(
         )
         ways = ways.reshape(-1, width)
         previous[k] = back.start * width + ways.argmin(axis=0)
-        best[k] = ways.min(axis=0) + costs[here] - savings[k]
+        best[k] = ways.min(axis=0) + clarity[k] * costs[here] - savings[k]
         finish[k] = best[k] + _stretch_cost(
             heard[-1] - heard[k], expected[-1] - expected[here]
         )
@@ -115,15 +126,19 @@ def spread_words(
     if not len(sounds):
         sounds = np.array([[start, max(start, end)]])
 
+    boundaries = [boundary_between(*pair) for pair in pairwise(words)]
+    lengths = np.array([spoken_length(word) for word in words])
+    lengths += _FINAL_LENGTHENING * np.array([*boundaries, Boundary.SENTENCE], bool)
+
     # Times are first found on a clock that stands still in pauses.
     heard = np.r_[0, np.cumsum(sounds[:, 1] - sounds[:, 0])]
-    expected = np.r_[0, np.cumsum([spoken_length(word) for word in words])]
+    expected = np.r_[0, np.cumsum(lengths)]
     expected *= heard[-1] / expected[-1]
     matches = _match_pauses(
         heard,
         np.r_[0, sounds[1:, 0] - sounds[:-1, 1], 0],
         expected,
-        np.r_[0, [_PAUSE_COSTS[boundary_between(*p)] for p in pairwise(words)], 0],
+        np.r_[0, [_PAUSE_COSTS[boundary] for boundary in boundaries], 0],
     )
     times = np.empty((len(words), 2))
     for (k, first), (m, last) in pairwise(matches):
@@ -152,7 +167,7 @@ def estimate_word_times(
     """
     if not (words := split_words(segment.text)):
         return ()
-    sounds = find_sounds(audio, sample_rate)
+    sounds = find_sounds(audio, sample_rate, segment.text)
     times = spread_words(words, sounds, 0, segment.end - segment.start)
     return tuple(
         TimedWord(word, start, end)

@@ -1,0 +1,173 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""How far word and cue starts are from the truth, for a recording and its segments.
+
+Estimates are measured against a CTC aligner. Then espeak-ng says the same text,
+and both are measured against the times that it reports.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from vllm.entrypoints.speech_to_text.segments.transcript.aligner import CtcAligner
+from vllm.entrypoints.speech_to_text.segments.transcript.cues import CueStyle, make_cues
+from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
+    estimate_word_times,
+)
+from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
+from vllm.multimodal.media.audio import load_audio
+
+from . import espeak, report
+
+Method = Callable[[Segment, np.ndarray, int], tuple[TimedWord, ...]]
+Starts = dict[int, float]
+"""Times, by how many characters other than white space come before them."""
+
+
+@dataclass(frozen=True)
+class Clip:
+    segment: Segment
+    audio: np.ndarray
+    rate: int
+
+
+def read_clips(recording: Path, transcript: Path) -> list[Clip]:
+    audio, rate = load_audio(recording, sr=24_000)
+    return [
+        Clip(
+            Segment(item["start"], item["end"], "0", item["text"]),
+            audio[round(item["start"] * rate) : round(item["end"] * rate)],
+            int(rate),
+        )
+        for item in json.loads(transcript.read_text(encoding="utf-8"))["segments"]
+    ]
+
+
+def printed(text: str) -> int:
+    return len("".join(text.split()))
+
+
+def speak(text: str, voice: str) -> tuple[Clip, Starts]:
+    audio, rate, starts = espeak.say(text, voice)
+    clip = Clip(Segment(0, len(audio) / rate, "0", text), audio, rate)
+    # The later words of a number are reported at the space after it.
+    return clip, {
+        printed(text[:at]): start
+        for at, start in starts.items()
+        if text[at : at + 1].strip()
+    }
+
+
+def by_characters(
+    segment: Segment, audio: np.ndarray, rate: int
+) -> tuple[TimedWord, ...]:
+    """The baseline: every character of the segment takes equally long."""
+    words = [word.text for word in estimate_word_times(segment, audio[:0], rate)]
+    step = (segment.end - segment.start) / max(1, len(segment.text))
+    edges = [segment.start + step * n for n in accumulate(map(len, words), initial=0)]
+    return tuple(map(TimedWord, words, edges, edges[1:]))
+
+
+def time_clips(method: Method, clips: Sequence[Clip]) -> tuple[list[Segment], float]:
+    """The timed segments, and the CPU seconds for an hour of audio."""
+    before = time.process_time()
+    segments = [
+        replace(clip.segment, words=method(clip.segment, clip.audio, clip.rate))
+        for clip in tqdm(clips, leave=False, disable=None)
+    ]
+    hours = sum(len(clip.audio) / clip.rate for clip in clips) / 3600
+    return segments, (time.process_time() - before) / hours
+
+
+def word_starts(segment: Segment, aligned_only: bool = False) -> Starts:
+    places = accumulate((printed(word.text) for word in segment.words), initial=0)
+    return {
+        place: word.start
+        for place, word in zip(places, segment.words)
+        if not (aligned_only and word.estimated)
+    }
+
+
+def cue_starts(segment: Segment) -> Starts:
+    cues = make_cues([segment], CueStyle(), labels_in_text=False)
+    places = accumulate((printed("".join(cue.lines)) for cue in cues), initial=0)
+    return {place: cue.start / 1000 for place, cue in zip(places, cues)}
+
+
+def compare(
+    reference: str,
+    truths: Sequence[Starts],
+    timed: dict[str, tuple[list[Segment], float]],
+) -> list[report.Row]:
+    rows = []
+    for kind, starts_of in (("Words", word_starts), ("Cues", cue_starts)):
+        for contender, (segments, cpu_s) in timed.items():
+            errors = [
+                abs(start - truth[place])
+                for segment, truth in zip(segments, truths)
+                for place, start in starts_of(segment).items()
+                if place in truth
+            ]
+            if errors:
+                median, p90, worst = np.percentile(errors, [50, 90, 100]).tolist()
+                rows.append(
+                    {
+                        "case": f"{kind}, against {reference}",
+                        "contender": contender,
+                        "starts": len(errors),
+                        "median (s)": median,
+                        "90th percentile (s)": p90,
+                        "worst (s)": worst,
+                        "CPU s / audio hour": cpu_s if kind == "Words" else None,
+                    }
+                )
+    return rows
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recording", type=Path)
+    parser.add_argument(
+        "transcript",
+        type=Path,
+        help="JSON whose `segments` have `start`, `end` and `text`, as verbose_json's",
+    )
+    parser.add_argument("--aligner", default="facebook/wav2vec2-base-960h")
+    parser.add_argument("--voice", default="en-us", help="of espeak-ng")
+    parser.add_argument(
+        "--output", type=Path, default=Path("build/benchmarks/word_times")
+    )
+    args = parser.parse_args(argv)
+
+    aligner = CtcAligner(args.aligner)
+    methods: dict[str, Method] = {
+        "By characters": by_characters,
+        "Estimated": estimate_word_times,
+        "Aligned": aligner.align,
+    }
+    clips = read_clips(args.recording, args.transcript)
+    timed = {name: time_clips(method, clips) for name, method in methods.items()}
+    truths = [word_starts(s, aligned_only=True) for s in timed.pop("Aligned")[0]]
+    rows = compare("the aligner", truths, timed)
+
+    if espeak.is_installed():
+        spoken = [speak(clip.segment.text, args.voice) for clip in clips]
+        clips = [clip for clip, _ in spoken]
+        timed = {name: time_clips(method, clips) for name, method in methods.items()}
+        rows += compare("espeak-ng", [starts for _, starts in spoken], timed)
+    else:
+        print("espeak-ng is not installed, so the aligner itself is not measured.")
+    plotted = ["median (s)", "90th percentile (s)"]
+    report.write(args.output, rows, plotted, recording=args.recording.name)
+
+
+if __name__ == "__main__":
+    main()
