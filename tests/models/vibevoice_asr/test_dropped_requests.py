@@ -11,6 +11,7 @@ import pytest
 from vllm import SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers import ChatParams
+from vllm.sampling_params import RequestOutputKind
 
 from .audio import RATE, sound, user
 from .offline import in_process_llm
@@ -57,19 +58,24 @@ def test_clients_that_hang_up(server):
 @pytest.mark.slow_test
 def test_engine_in_this_process(hf_checkpoint):
     messages = [user(sound(RATE, seed=45))]
-    params = SamplingParams(max_tokens=4, temperature=1, seed=0, n=2)
+    params = SamplingParams(
+        max_tokens=4, n=2, seed=0, output_kind=RequestOutputKind.FINAL_ONLY
+    )
     with in_process_llm(hf_checkpoint, enforce_eager=True, max_model_len=512) as llm:
 
         def render(count):
             return llm.renderer.render_chat([messages] * count, ChatParams())[1]
 
-        _, refused, *others = render(4)
+        def run(prompt):
+            llm.llm_engine.add_request("0", prompt, params)
+            (output,) = llm.wait_for_completion(use_tqdm=False)
+            return [completion.token_ids for completion in output.outputs]
+
+        _, refused, second, first = render(4)
         with pytest.raises(VLLMValidationError):
             llm.llm_engine.add_request("0", refused, SamplingParams(logprobs=1000))
-        outputs = llm.generate(others[::-1], params)
+        expected = run(first)
         (later,) = render(1)
-        assert later["mm_kwargs"]["audio"] == [None]
-        outputs += llm.generate(later, params)
 
-    first, *rest = ([c.token_ids for c in output.outputs] for output in outputs)
-    assert rest == [first, first]
+        assert later["mm_kwargs"]["audio"] == [None]
+        assert run(second) == run(later) == expected
