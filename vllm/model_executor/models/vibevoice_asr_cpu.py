@@ -7,7 +7,9 @@ decoder and an hour of audio, and would time out on a recording of a minute.
 """
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+
+import torch
 
 from vllm import envs
 from vllm.logger import init_logger
@@ -59,7 +61,8 @@ def _recording_bytes(config: "ModelConfig", samples: int) -> int:
     """The memory that a recording takes in all processes while it is encoded."""
     frames = VibeVoiceAsrAudioProcessor.from_model_config(config).num_frames(samples)
     # The tower's output, in float32 at most, and its copy in the encoder cache.
-    embeddings = frames * config.get_hidden_size() * (4 + config.dtype.itemsize)
+    value_bytes = 4 + cast(torch.dtype, config.dtype).itemsize
+    embeddings = frames * config.get_hidden_size() * value_bytes
     return _WAVEFORM_COPIES * 4 * samples + embeddings
 
 
