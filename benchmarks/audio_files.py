@@ -39,10 +39,10 @@ def save(
     file = _Pipe() if piped else io.BytesIO()
     with av.open(file, "w", format) as container:
         video = picture and _add_picture(container, picture)
-        stream = codec and container.add_stream(codec, rate=to_rate, layout=layout)
+        stream: Any = codec and container.add_stream(codec, rate=to_rate, layout=layout)
         if video:
-            frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))
-            container.mux([*video.encode(frame), *video.encode(None)])
+            image = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))
+            container.mux([*video.encode(image), *video.encode(None)])
         if stream:
             mono = soxr.resample(np.asarray(audio, np.float32), rate, to_rate)
             samples = np.repeat(mono, av.AudioLayout(layout).nb_channels)[None]

@@ -21,7 +21,7 @@ from vllm.model_executor.models import ModelRegistry
 SAMPLING_RATE = 16_000
 
 _WIDTH = 64
-_TEXT = dict(
+_TEXT: dict[str, Any] = dict(
     vocab_size=512,
     hidden_size=_WIDTH,
     intermediate_size=_WIDTH,
@@ -82,7 +82,9 @@ def _write_omni(
     folder: Path, seconds: int, name: str, patch_size: int, **config: Any
 ) -> None:
     tokenizer = _tokenizer()
-    frames = dict(patch_size=patch_size, min_pixels=64 * 64, max_pixels=256 * 256)
+    frames: dict[str, Any] = dict(
+        patch_size=patch_size, min_pixels=64 * 64, max_pixels=256 * 256
+    )
     getattr(hf, f"{name}Processor")(
         image_processor=hf.Qwen2VLImageProcessor(**frames),
         video_processor=hf.Qwen2VLVideoProcessor(**frames),
@@ -160,12 +162,10 @@ def kimi_audio(folder: Path, seconds: int) -> None:
     whisper = folder / "whisper-large-v3"
     _whisper_extractor(seconds).save_pretrained(whisper)
     hf.WhisperConfig(**_fixed_length_encoder(seconds)).save_pretrained(whisper)
-    hf.Qwen2Config(
-        architectures=["MoonshotKimiaForCausalLM"],
-        kimia_adaptor_input_dim=4 * _WIDTH,
-        # The model's code fixes the ids of its markers, which are about 151,670.
-        **_TEXT | dict(vocab_size=152_064),
-    ).save_pretrained(folder)
+    # The model's code fixes the ids of its markers, which are about 151,670.
+    text = _TEXT | dict(vocab_size=152_064, kimia_adaptor_input_dim=4 * _WIDTH)
+    config = hf.Qwen2Config(architectures=["MoonshotKimiaForCausalLM"], **text)
+    config.save_pretrained(folder)
     ranks = (f"{pybase64.b64encode_as_string(bytes([i]))} {i}\n" for i in range(256))
     (folder / "tiktoken.model").write_text("".join(ranks))
 

@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
             item.add_marker("slow_test")
         files[item.nodeid.split("::")[0]].append(item)
 
-    groups = defaultdict(list)
+    groups: dict[str, list[pytest.Function]] = defaultdict(list)
     for file, tests in files.items():
         servers = [server for test in tests for server in _shared_servers(test)]
         groups[max(servers, key=servers.count, default=file)] += tests

@@ -78,7 +78,7 @@ def test_a_commit_imports_nothing_that_comes_later_or_never(tree):
             source = git("show", f"{commit}:{file}", cwd=tree)
             names = imported_names(source, file, top_level_only=True)
             faults += [f"{file}: {n}" for n in names if f"{n}.".startswith(prefixes)]
-    assert faults == []
+    assert not faults, "\n".join(faults)
 
 
 @pytest.mark.slow_test
@@ -98,7 +98,7 @@ def test_upstreams_test_image_has_what_the_added_tests_import(tree):
                 continue
             if not locked.intersection(map(canonicalize_name, providers[package])):
                 faults.add(f"{file}: {package}")
-    assert sorted(faults) == []
+    assert not faults, "\n".join(sorted(faults))
 
 
 @pytest.mark.slow_test

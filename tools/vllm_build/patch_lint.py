@@ -24,7 +24,7 @@ class Finding(NamedTuple):
 
 def added_lines(tree: Path) -> dict[str, set[int]]:
     """For each changed file, the numbers of the lines that the release lacks."""
-    added = {}
+    added: dict[str, set[int]] = {}
     names = git("diff", "--name-only", "--diff-filter=d", RELEASE_TAG, cwd=tree)
     for name in names.splitlines():
         diff = git("diff", "-U0", RELEASE_TAG, "--", name, cwd=tree)

@@ -108,7 +108,7 @@ def original_name(name: str) -> str:
 
 def save_original(model: VibeVoiceAsrForConditionalGeneration, folder: Path) -> None:
     """Write the config and weights in microsoft/VibeVoice-ASR's layout."""
-    decoder = model.config.text_config.to_diff_dict()
+    decoder = model.config.get_text_config().to_diff_dict()
     decoder["dtype"] = str(model.dtype).removeprefix("torch.")
     decoder["rope_theta"] = decoder.pop("rope_parameters")["rope_theta"]
     for key in ("eos_token_id", "tie_word_embeddings", "transformers_version"):

@@ -65,7 +65,7 @@ def logprobs(
 
 
 def transcribe(
-    model: PreTrainedModel,
+    model: Any,
     tokenizer: PreTrainedTokenizerBase,
     audio: np.ndarray,
     max_tokens: int = 256,
@@ -80,4 +80,4 @@ def transcribe(
         eos_token_id=tokenizer.convert_tokens_to_ids(["<|im_end|>", "<|endoftext|>"]),
         pad_token_id=tokenizer.eos_token_id,
     )
-    return tokenizer.decode(output[0, len(ids) :], skip_special_tokens=True)
+    return str(tokenizer.decode(output[0, len(ids) :], skip_special_tokens=True))

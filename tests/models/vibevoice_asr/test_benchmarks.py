@@ -33,6 +33,7 @@ def test_encoder_benchmark_runs_without_vllm(tmp_path):
     assert (tmp_path / "result.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow_test
 def test_contenders_read_and_write_as_many_tokens(server, hf_checkpoint, tokenizer):
     audios = [sound(3 * RATE, seed=11), sound(RATE, seed=12)]
     prompts = [tokenizer.encode(reference.trained_prompt(len(x))) for x in audios]
