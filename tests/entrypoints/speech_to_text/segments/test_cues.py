@@ -105,9 +105,9 @@ def test_ordinary_speech_is_in_sync_without_flashes_or_lone_words(seed):
     assert at == len(words)
 
 
-def test_cues_end_at_punctuation_and_lines_keep_articles_with_their_noun():
+def test_cues_end_with_a_clause_and_lines_not_with_an_article():
     cues = texts([timed(0, ENGLISH)])
-    assert all(cue[-1] in ".," for cue in cues)
+    assert all(a[-1] in ".," or b.startswith("and ") for a, b in pairwise(cues))
     last_words = {line.split()[-1] for cue in cues for line in cue.split("\n")}
     assert last_words.isdisjoint(["a", "the", "of"])
 
@@ -198,7 +198,7 @@ def test_two_speakers_at_once_keep_their_times():
     cues = make_cues(segments, CueStyle())
     (i,) = [i for i, cue in enumerate(cues) if cue.speaker == "Speaker 1"]
     assert (cues[i].start, cues[i].end) == (4000, 4500)
-    assert cues[i - 1].end > 4500
+    assert cues[i - 1].end == cues[i + 1].start
     assert cues[i + 1].lines[0].startswith("Speaker 0:")
 
 

@@ -41,9 +41,11 @@ _WINDOW_TOKENS = 2000
 # Log-probabilities: of any frame as part of a word that the model cannot spell, of
 # a token as said before or after the window, and the least at which one was heard.
 _WILDCARD = -0.3
-_SAID_BEFORE = -5.5
+_SAID_BEFORE = -7.0
 _SAID_AFTER = -4.5
 _HEARD = -4.0
+_IN_PAUSE = -3.0
+"""Added to letters deep in a pause: in perfect silence a model finds all likely."""
 
 # A CTC model marks a letter with a brief spike, so a word is longer than its spikes.
 _LEAD_S = 0.06
@@ -87,9 +89,9 @@ class CtcAligner:
         self._lock = threading.Lock()
         self._rate: int = self._features.sampling_rate
         self._blank: int = self._model.config.pad_token_id
-        delimiter = getattr(self._tokenizer, "word_delimiter_token", None)
-        delimiter = self._tokenizer.get_vocab().get(delimiter)
-        self._delimiter = [] if delimiter in (None, self._blank) else [delimiter]
+        delimiter = getattr(self._tokenizer, "word_delimiter_token", "")
+        index = self._tokenizer.get_vocab().get(delimiter, self._blank)
+        self._delimiter = [] if index == self._blank else [index]
 
         short, long = (self._listen(np.zeros(n * self._rate)) for n in (1, 3))
         self._frame_s = 2 / (len(long) - len(short))
@@ -104,10 +106,16 @@ class CtcAligner:
             scores = self._model(**inputs).logits[0].log_softmax(dim=-1)
             return torch.nn.functional.pad(scores, (0, 1), value=_WILDCARD)
 
-    def _chunks(self, audio: np.ndarray, sample_rate: int) -> Iterator[torch.Tensor]:
+    def _chunks(
+        self, audio: np.ndarray, sample_rate: int, sounds: np.ndarray
+    ) -> Iterator[torch.Tensor]:
+        """The log-probabilities of all frames, a few seconds at a time."""
         hop = self._frame_s * sample_rate
         total = int(len(audio) / hop)
         size, context = (round(s / self._frame_s) for s in (_CHUNK_S, _CONTEXT_S))
+        in_pause = torch.ones(total, 1, dtype=torch.bool)
+        for on, off in (sounds + (-_REACH_S, _REACH_S)).clip(0) / self._frame_s:
+            in_pause[int(on) : int(off)] = False
         for first in range(0, total, size):
             start = max(0, first - context)
             chunk = audio[round(start * hop) : round((first + size + context) * hop)]
@@ -116,7 +124,11 @@ class CtcAligner:
             )
             # The model's convolutions need more than a few samples.
             chunk = np.pad(chunk, (0, max(0, self._rate // 2 - len(chunk))))
-            yield self._listen(chunk)[first - start :][: min(size, total - first)]
+            scores = self._listen(chunk)[first - start :][: min(size, total - first)]
+            quiet = in_pause[first : first + len(scores)]
+            scores = scores + _IN_PAUSE * quiet
+            scores[quiet[:, 0], self._blank] = 0
+            yield scores
 
     def _spell(self, word: str) -> list[int]:
         """The word's tokens, or the wildcard if the model cannot spell it."""
@@ -165,33 +177,31 @@ class CtcAligner:
             at += len(word) + len(self._delimiter)
 
     def _find_spikes(
-        self, spellings: Sequence[list[int]], audio: np.ndarray, sample_rate: int
+        self, spellings: Sequence[list[int]], chunks: Iterator[torch.Tensor]
     ) -> np.ndarray:
         """When each word's letters start and end, or NaN: [words, 2]."""
         spikes = np.full((len(spellings), 2), np.nan)
         counts = np.cumsum([0, *(len(w) + len(self._delimiter) for w in spellings)])
         spelled = [i for i, word in enumerate(spellings) if word != [self._wildcard]]
-        chunks = self._chunks(audio, sample_rate)
         scores = torch.empty(0, self._wildcard + 1)
-        word = frame = 0
-        while spelled and word <= spelled[-1]:
-            more = True
+        word, frame, more = 0, 0, True
+        while more and spelled and word <= spelled[-1]:
             while more and len(scores) * self._frame_s < _WINDOW_S:
                 if more := (chunk := next(chunks, None)) is not None:
                     scores = torch.cat([scores, chunk])
-            if not len(scores):
-                break
             stop = max(word + 1, counts.searchsorted(counts[word] + _WINDOW_TOKENS))
             settled = len(scores) - round(_REALIGNED_S / self._frame_s)
-            used = 0
-            for start, end, heard in self._align_window(scores, spellings[word:stop]):
+            # The next window starts after the last word that was heard, or halfway.
+            used = settled // 2
+            found = self._align_window(scores, spellings[word:stop])
+            for i, (start, end, heard) in enumerate(found, word):
                 if more and end > settled:
-                    # The next window starts with this word, or halfway at the least.
-                    used = max(used, settled // 2)
                     break
                 if heard:
-                    spikes[word] = frame + np.clip((start, end), 0, len(scores))
-                word, used = word + 1, max(used, end)
+                    spikes[i] = frame + np.clip((start, end), 0, len(scores))
+                    word, used = i + 1, max(used, end)
+                elif i == word and spellings[i] == [self._wildcard]:
+                    word += 1
             scores, frame = scores[used:], frame + used
         return spikes * self._frame_s
 
@@ -206,9 +216,9 @@ class CtcAligner:
         words = split_words(segment.text)
         sounds = find_sounds(audio, sample_rate, segment.text)
         if not words or not len(sounds):
-            # A model may hear letters in perfect silence.
             return estimate_word_times(segment, audio, sample_rate)
-        spikes = self._find_spikes(list(map(self._spell, words)), audio, sample_rate)
+        chunks = self._chunks(audio, sample_rate, sounds)
+        spikes = self._find_spikes(list(map(self._spell, words)), chunks)
         estimated = np.isnan(spikes[:, 0])
         times = _widen(spikes, sounds)
         first = 0

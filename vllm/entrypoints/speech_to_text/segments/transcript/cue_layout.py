@@ -30,7 +30,8 @@ _IMBALANCE_COST = 8.0
 _LONE_WORD_COST = 12.0
 _FLASH_COST = 30.0
 _STRANDED_COST = 3.0
-_PHRASE_COST = 4.0
+_SPLIT_PHRASE_COST = 12.0
+_NEW_PHRASE_SAVING = 2.0
 _RUN_ON_COST = 3.0
 """For a cue that ends one sentence and leaves the next unfinished."""
 
@@ -85,12 +86,12 @@ def _break_costs(
     for i, (before, after) in enumerate(pairwise(words), 1):
         cost = _BREAK_COSTS[boundaries[i]]
         if _LEANS_FORWARD.fullmatch(before.text):
-            cost += _PHRASE_COST
+            cost += _SPLIT_PHRASE_COST
         elif boundaries[i] == Boundary.WORD:
             if _OPENS_PHRASE.fullmatch(after.text):
-                cost -= _PHRASE_COST / 2
+                cost -= _NEW_PHRASE_SAVING
             elif _LEANS_BACK.fullmatch(after.text):
-                cost += _PHRASE_COST
+                cost += _SPLIT_PHRASE_COST
         # A pause of half a second makes any break nearly as good as a sentence's end.
         cost *= 1 - 0.7 * min(1.0, (after.start - before.end) / 500)
         # A break a word or two from a better one leaves those words stranded.

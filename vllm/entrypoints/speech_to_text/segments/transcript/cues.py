@@ -96,7 +96,12 @@ def _label(turn: _Turn, room: int) -> str:
 def _plan_turns(segments: Sequence[Segment], style: CueStyle) -> list[_Turn]:
     """Turns in order of time. Those of one speaker do not overlap."""
     turns = [
-        _Turn(s, _shown_name(s.speaker, style), *map(_milliseconds, (s.start, s.end)))
+        _Turn(
+            s,
+            _shown_name(s.speaker, style),
+            _milliseconds(s.start),
+            _milliseconds(s.end),
+        )
         for s in sorted(segments, key=lambda segment: segment.start)
         if s.text.strip()
     ]

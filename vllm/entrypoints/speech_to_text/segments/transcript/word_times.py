@@ -52,8 +52,8 @@ def find_sounds(audio: np.ndarray, sample_rate: int, text: str) -> np.ndarray:
     speech = min(len(level), spoken_length(text) * _LETTER_S / _FRAME_S)
     loud = np.sort(level)[-min(len(level), max(10, round(speech / 20)))]
     threshold = max(loud - _PAUSE_DB, min(noise + 3, loud - 8), -100)
-    edges = np.flatnonzero(np.diff(level > threshold, prepend=False, append=False))
-    edges = edges * (size / sample_rate)
+    changes = np.diff(level > threshold, prepend=False, append=False)
+    edges = np.flatnonzero(changes) * (size / sample_rate)
     short = 1 + 2 * np.flatnonzero(edges[2::2] - edges[1:-1:2] < _SHORTEST_PAUSE_S)
     return np.delete(edges, np.r_[short, short + 1]).reshape(-1, 2)
 
@@ -140,14 +140,17 @@ def spread_words(
         expected,
         np.r_[0, [_PAUSE_COSTS[boundary] for boundary in boundaries], 0],
     )
+    paused = sounds[:, 0] - heard[:-1]
     times = np.empty((len(words), 2))
     for (k, first), (m, last) in pairwise(matches):
         span = expected[first : last + 1]
         edges = np.interp(span, span[[0, -1]], heard[[k, m]])
         # At a pause, a word starts after it and ends before it.
-        for column, at, side in ((0, edges[:-1], "right"), (1, edges[1:], "left")):
-            sound = k + np.searchsorted(heard[k + 1 : m], at, side)
-            times[first:last, column] = sounds[sound, 0] + at - heard[sound]
+        inner = heard[k + 1 : m]
+        after = k + inner.searchsorted(edges[:-1], "right")
+        before = k + inner.searchsorted(edges[1:], "left")
+        times[first:last, 0] = edges[:-1] + paused[after]
+        times[first:last, 1] = edges[1:] + paused[before]
     return times
 
 

@@ -55,7 +55,7 @@ class Boundary(IntEnum):
 
 
 def _pieces(text: str) -> Iterator[str]:
-    for space, token in _TOKEN.findall(text):
+    for space, token in _TOKEN.findall(text.rstrip()):
         start = end = 0
         if _MAY_DIVIDE.search(token):
             # This locale keeps Japanese particles with their word. It also finds
