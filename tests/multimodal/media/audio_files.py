@@ -2,6 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The kinds of file that recorders, browsers and editors save."""
 
+import io
+
+import av
+import numpy as np
+
 from benchmarks.audio_files import save as save
 
 # name: the arguments of `save`
@@ -23,3 +28,39 @@ KINDS = {
     "mp4 video": {"format": "mp4", "codec": "aac", "picture": "mpeg4"},
     "late first timestamp": {"format": "mpegts", "codec": "aac", "start_s": 590},
 }
+
+
+def record(
+    *tracks, rate, format, codec, retime=lambda time: time, video_s=0, defaults=()
+):
+    """Audio tracks of `[channels, samples]`, each packet at `retime` of its time."""
+    file = io.BytesIO()
+    with av.open(file, "w", format) as container:
+        packets = []
+        if video_s:
+            name = {"webm": "libvpx", "ogg": "libvpx", "flv": "flv"}.get(
+                format, "mpeg4"
+            )
+            video = container.add_stream(name, rate=2, width=32, height=32)
+        tracks = [np.atleast_2d(track).astype(np.float32) for track in tracks]
+        layouts = [f"{len(track)}c" for track in tracks]
+        streams = [container.add_stream(codec, rate, layout=name) for name in layouts]
+        for number in defaults:
+            streams[number].disposition = av.stream.Disposition.default
+        container.start_encoding()
+
+        if video_s:
+            for index in range(2 * video_s):
+                frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))
+                frame.pts = index
+                packets += video.encode(frame)
+            packets += video.encode(None)
+        for track, layout, stream in zip(tracks, layouts, streams):
+            frame = av.AudioFrame.from_ndarray(track.T.reshape(1, -1), "flt", layout)
+            frame.rate, frame.pts = rate, 0
+            for packet in [*stream.encode(frame), *stream.encode(None)]:
+                time = retime(float(packet.pts * packet.time_base))
+                packet.pts = packet.dts = round(time / packet.time_base)
+                packets.append(packet)
+        container.mux(sorted(packets, key=lambda p: p.dts * p.time_base))
+    return file.getvalue()

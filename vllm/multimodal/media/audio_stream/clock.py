@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 _MIN_HOLE_S = 0.1
 _MIN_DAMAGED_HOLE_S = 0.015
 _MIN_RESTART_S = 0.5
-# Enough pieces to see past a Matroska cluster whose timestamp is wrong.
-_LOOK_AHEAD = 300
+# Enough to see past a Matroska cluster whose timestamp is wrong.
+_LOOK_AHEAD_S = 6.0
+_LOOK_AHEAD_PIECES = 400
 
 
 @dataclass(slots=True)
@@ -39,6 +40,10 @@ class Piece:
         return self.start + self.seconds
 
 
+def _is_on_time(lead: float) -> bool:
+    return -_MIN_RESTART_S <= lead <= _MIN_HOLE_S
+
+
 def place(
     pieces: Iterator[Piece], clock: float, origin: float | None
 ) -> Iterator[Piece]:
@@ -56,12 +61,15 @@ def place(
     ahead: deque[Piece] = deque()
 
     def pieces_until_undone(expected: float) -> int:
-        while len(ahead) < _LOOK_AHEAD and (piece := next(pieces, None)):
-            ahead.append(piece)
-        for count, piece in enumerate(ahead, 1):
-            if -_MIN_RESTART_S <= piece.timestamp - expected <= _MIN_HOLE_S:
-                return count
-            expected += piece.seconds
+        seconds = 0.0
+        for index in range(_LOOK_AHEAD_PIECES):
+            if index == len(ahead):
+                if seconds > _LOOK_AHEAD_S or not (piece := next(pieces, None)):
+                    break
+                ahead.append(piece)
+            if _is_on_time(ahead[index].timestamp - expected - seconds):
+                return index + 1
+            seconds += ahead[index].seconds
         return 0
 
     expected, ignored = origin, 0
@@ -70,7 +78,7 @@ def place(
             expected = piece.timestamp
         lead = piece.timestamp - expected
         ignored = max(0, ignored - 1)
-        if not ignored and not -_MIN_RESTART_S <= lead <= _MIN_HOLE_S:
+        if not ignored and not _is_on_time(lead):
             ignored = pieces_until_undone(expected + piece.seconds)
             is_jump = not ignored
         else:

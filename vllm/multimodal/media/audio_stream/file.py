@@ -33,7 +33,8 @@ _OPENING_BYTES = 256
 _MAX_PARTS = 2000
 
 # FFmpeg asks for the size at each chunk of a header, and takes a run of zeros for
-# millions of empty chunks. No real header has this many in one read.
+# millions of empty chunks. No real header has this many in one read, so the file
+# is then said to end before that read.
 _MAX_SIZE_QUERIES = 4096
 
 
@@ -56,7 +57,7 @@ class FileRange:
     name: str = "audio"
 
     def __post_init__(self) -> None:
-        self._position = 0
+        self._position = self._read_from = 0
         self._size_queries = 0
         self._failure: Exception | None = None
 
@@ -79,6 +80,7 @@ class FileRange:
         except Exception as error:
             self._failure = error
             return b""
+        self._read_from = self._position
         self._position += len(data)
         self._size_queries = 0
         return data
@@ -89,7 +91,7 @@ class FileRange:
         elif whence == io.SEEK_END:
             self._size_queries += 1
             is_stuck = self._size_queries > _MAX_SIZE_QUERIES
-            offset += 1 if is_stuck else self.size
+            offset += max(1, self._read_from) if is_stuck else self.size
         if offset < 0:
             return -1
         self._position = offset

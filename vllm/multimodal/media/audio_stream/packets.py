@@ -29,6 +29,7 @@ _FRAMING_BYTES = {
     "asf": 2048,
 }
 _MIN_MP3_SKIP_BYTES = 512
+_MAX_MP3_FRAME_BYTES = 2881
 _MAX_FLAC_BYTES_PER_SAMPLE = 4 * 8
 # Zeros that may belong to the last packet.
 _KEPT_PADDING_BYTES = 2**16
@@ -46,12 +47,15 @@ class Demuxer:
             if stream.disposition & av.stream.Disposition.attached_pic
         }
 
-    def packets(self, is_pcm: bool) -> Iterator[tuple["av.Packet", bool]]:
-        """Those of all streams, each with whether bytes were skipped before it."""
+    def packets(self, silence_bytes: int) -> Iterator[tuple["av.Packet", bool]]:
+        """Those of all streams, each with whether bytes were skipped before it.
+
+        Of the zeros that end the file, at most `silence_bytes` are audio.
+        """
         extent = self.extent
         # The last known position, and the bytes in packets since then.
         position, size, tag_end = None, 0, 0
-        for packet in self._read(is_pcm):
+        for packet in self._read(silence_bytes):
             if packet.stream_index in self.cover_art:
                 extent.picture_bytes += packet.size
                 continue
@@ -73,6 +77,8 @@ class Demuxer:
                 if (data := bytes(packet))[0] != 0xFF:
                     if data.lstrip(b"\0").startswith(TAGS):
                         tag_end = self._id3_end(position, data)
+                        continue
+                    if tag_end and position < tag_end + _MAX_MP3_FRAME_BYTES:
                         continue
                     skipped = len(data) > _MIN_MP3_SKIP_BYTES and any(data)
             yield packet, skipped
@@ -98,11 +104,11 @@ class Demuxer:
         end = position + offset + 10 + size
         return end if end <= self._file.size else 0
 
-    def _read(self, is_pcm: bool) -> Iterator["av.Packet"]:
+    def _read(self, silence_bytes: int) -> Iterator["av.Packet"]:
         file, size = self._file, self._file.size
-        # Zeros are silence in PCM. Other codecs would search them for a packet.
-        if not is_pcm:
-            file.size = min(size, file.size_without_padding() + _KEPT_PADDING_BYTES)
+        # FFmpeg would search all of the padding for another packet.
+        kept = silence_bytes + _KEPT_PADDING_BYTES
+        file.size = min(size, file.size_without_padding() + kept)
         failed_at = -1
         while True:
             try:

@@ -5,7 +5,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from vllm.exceptions import VLLMValidationError
 from vllm.utils.import_utils import PlaceholderModule
@@ -30,6 +30,12 @@ _MAX_BROADCAST_JUMP_S = 10.0
 _SKIP_REACH_S = 2.5
 # Less than this at the end is the remains of one packet.
 _MIN_DAMAGED_END_S = 0.5
+# In these, each packet states its own rate and channels.
+_FORMATS_THAT_MAY_CHANGE = ("aac", "ac3", "eac3", "mp3", "mpeg", "mpegts")
+_SAMPLE_EVERY = 16
+# Silence decoded from other tracks: at the start, and for each second of this one.
+_LISTENING_S = 600.0
+_LISTENING_RATIO = 16
 
 
 class UnreadableAudioError(VLLMValidationError, ValueError):
@@ -69,9 +75,12 @@ class Track:
             if stream.index != self._stream.index
         }
         # For a bare stream, FFmpeg makes timestamps up from the first frame's rate.
-        is_bare = container.format.flags & av.format.Flags.generic_index.value
+        is_bare = container.format.flags & cast(
+            int, av.format.Flags.generic_index.value
+        )
         self._has_timestamps = not is_bare or self._format in ("ogg", "flac")
         self._shift = 0.0
+        self._listening_left_s = _LISTENING_S
         self._after_skip_until = -math.inf
         self._after_damage = False
         self._lacks_last_bytes = False
@@ -115,14 +124,22 @@ class Track:
         return unread_bytes(self._file, self._container, self._demuxer.extent)
 
     def packets(self) -> Iterator[Piece]:
-        """Decodes only as far as the first frame, which tells the channels."""
-        tick, end, has_frame = float(self._stream.time_base or 0), 0.0, False
-        for packet in self._own_packets(listen=False):
-            frames = [] if has_frame else self._decode(packet)
-            has_frame = has_frame or bool(frames)
+        """Only a few come with a frame, which tells the rate and the channels."""
+        tick, end = float(self._stream.time_base or 0), 0.0
+        first_rate, scale = 0, 1.0
+        may_change = self._format in _FORMATS_THAT_MAY_CHANGE
+        for count, packet in enumerate(self._own_packets(listen=False)):
+            frame = None
+            if not first_rate or (may_change and count % _SAMPLE_EVERY == 0):
+                frame = next(iter(self._decode(packet)), None)
+            if frame is not None:
+                first_rate = first_rate or frame.rate
+                if self._stream.codec_context.name == "aac":
+                    # FFmpeg times all of its packets by the first rate.
+                    scale = first_rate / frame.rate
             if self._has_timestamps and packet.pts is not None:
                 end = packet.pts * tick + self._shift
-            piece = Piece(end, max(0, packet.duration or 0) * tick, *frames[:1])
+            piece = Piece(end, max(0, packet.duration or 0) * tick * scale, frame)
             end += piece.seconds
             yield piece
 
@@ -140,6 +157,7 @@ class Track:
                 seconds = frame.samples / frame.rate
                 yield Piece(end, seconds, frame, self._after_damage, after_skip)
                 end += seconds
+                self._listening_left_s += _LISTENING_RATIO * seconds
                 self._after_damage, self.lost_at_end_s = False, 0.0
         for frame in self._decode(None):
             yield Piece(end, frame.samples / frame.rate, frame)
@@ -158,16 +176,25 @@ class Track:
         return [frame for frame in frames if frame.samples and frame.rate > 0]
 
     def _listen(self, packet: "av.Packet") -> None:
-        """Decodes another track until it makes a sound."""
-        has_sound = not packet.stream.codec_context
+        """Decodes another track until it makes a sound, or may well have one."""
+        has_sound = not packet.stream.codec_context or self._listening_left_s < 0
         with suppress(av.FFmpegError):
-            has_sound = has_sound or any(
-                abs(to_samples([frame])).max(initial=0) > SILENT_PEAK
-                for frame in packet.decode()
-            )
+            for frame in [] if has_sound else packet.decode():
+                assert isinstance(frame, av.AudioFrame)
+                self._listening_left_s -= frame.samples / max(1, frame.rate)
+                has_sound |= abs(to_samples([frame])).max(initial=0) > SILENT_PEAK
         if has_sound:
             number = self._other_tracks.pop(packet.stream_index)
             self.other_tracks_with_sound.append(number)
+
+    def _silence_bytes(self) -> int:
+        """How many zeros may be audio. Only PCM stores silence that way."""
+        codec = self._stream.codec_context
+        if "pcm" not in codec.name:
+            return 0
+        return (
+            int(self.stated_duration_s * (codec.bit_rate or 0) / 8) or self._file.size
+        )
 
     def _own_packets(self, listen: bool) -> Iterator["av.Packet"]:
         """Notes what the other streams and the skipped bytes say of this track."""
@@ -178,8 +205,7 @@ class Track:
         steady_since: dict[int, float] = {}
         is_first, skipped = True, False
 
-        is_pcm = "pcm" in self._stream.codec_context.name
-        for packet, is_after_skip in self._demuxer.packets(is_pcm):
+        for packet, is_after_skip in self._demuxer.packets(self._silence_bytes()):
             index, skipped = packet.stream_index, skipped or is_after_skip
             time = times.get(index, 0.0)
             if packet.pts is not None:
