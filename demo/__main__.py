@@ -6,6 +6,7 @@ import argparse
 import signal
 import sys
 from pathlib import Path
+from typing import cast
 
 import openai
 
@@ -32,6 +33,8 @@ def print_transcript(server: Server, model: str, audio: Path) -> None:
                 when = f"{event.start:7.2f} -{event.end:7.2f} s"
                 print(f"{when}  {who}{event.text}", flush=True)
             elif event.type == "transcript.text.done":
+                for warning in cast(list[dict[str, str]], event.to_dict()["warnings"]):
+                    print(f"Warning: {warning['message']}", file=sys.stderr)
                 if (reason := event.to_dict()["finish_reason"]) != "stop":
                     sys.exit(f"The transcript is not whole ({reason}).")
                 if not event.text:

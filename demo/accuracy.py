@@ -32,12 +32,18 @@ import soundfile
 import soxr
 from tqdm import tqdm
 
-from demo.training.vocabulary import AUDIBLE, MAX_TURNS, VOICES, Script, draw_script
+from demo.training.vocabulary import (
+    AUDIBLE,
+    MAX_SECONDS,
+    MAX_TURNS,
+    VOICES,
+    Script,
+    draw_script,
+)
 
 HELD_OUT = Path(__file__).parent / "heldout"
 RATE = 22_050
 """espeak-ng's sample rate."""
-MAX_SECONDS = 15
 NOISE_SLOPES = {"white": 0, "pink": 1, "brown": 2}
 """The power of each colour falls with this power of the frequency."""
 CONTEXT = "Kubernetes, Dr. Müller, 東京, seven, stop, Q3 2025"

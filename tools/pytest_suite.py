@@ -7,18 +7,6 @@ from collections.abc import Iterator
 
 import pytest
 
-# Tests that count as `slow_test` here, by the start of their ids.
-SLOW = (
-    "tests/demo/test_accuracy.py::TestOffline",
-    "tests/models/vibevoice_asr/test_chat.py::TestPluginClients",
-    "tests/models/vibevoice_asr/test_chat.py::test_transformers_back_end",
-    "tests/models/vibevoice_asr/test_scale.py::TestTensorParallelWithLoRA",
-    "tests/models/vibevoice_asr/test_scale.py::test_data_parallel",
-    "tests/models/vibevoice_asr/test_scale.py::test_pipeline_parallel",
-    "tests/models/vibevoice_asr/test_separate_encoder.py",
-    "tests/models/vibevoice_asr/test_transcriptions.py::test_run_batch",
-)
-
 
 def _shared_servers(item: pytest.Function) -> Iterator[str]:
     """The test's `*server` fixtures that outlive its file, each by a unique name."""
@@ -37,8 +25,6 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     """
     files = defaultdict(list)
     for item in items:
-        if item.nodeid.startswith(SLOW):
-            item.add_marker("slow_test")
         files[item.nodeid.split("::")[0]].append(item)
 
     groups: dict[str, list[pytest.Function]] = defaultdict(list)

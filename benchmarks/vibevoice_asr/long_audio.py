@@ -95,7 +95,6 @@ def main() -> None:
     runs = [
         (route, kind, minutes) for minutes in args.minutes for route, kind in routes
     ]
-    runs.append((transcriptions, "AAC", 600))
 
     rows = []
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The stages in order, from nothing to a checkpoint folder."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from .model import build_model
 from .optimize import fit
 from .splicing import Stock, encode_stock
 from .text import build_tokenizer
+from .vocabulary import MAX_SECONDS
 from .writing import Writing
 
 
@@ -60,4 +62,7 @@ def train(recipe: Recipe, work: Path, output: Path) -> dict[str, list[float]]:
 
     save_original(model.bfloat16(), output)
     tokenizer.save_pretrained(output)
+    # The server cuts longer recordings into windows.
+    settings = json.dumps({"chunk_length": MAX_SECONDS}, indent=2)
+    (output / "preprocessor_config.json").write_text(settings + "\n")
     return {"hearing": heard, "writing": written}

@@ -23,6 +23,7 @@ COMMANDS = ("yes", "no", "stop", "go", "left", "right", "up", "down", "hello", "
 WORDS = DIGITS + COMMANDS
 VOICES = ("en-us", "en-us+f3", "en-gb-scotland+m3")
 
+MAX_SECONDS = 15
 MAX_TURNS = 5
 MAX_WORDS = 10
 """The most words in one turn."""

@@ -26,6 +26,15 @@ _AGAIN = [
 ]
 _LAST = '{"Start":40,"End":41,"Speaker":0,"Content":"Goodbye."}]'
 _BLANKS = [f" ~{i}~" for i in range(20)]
+# Five segments, each with a loop that any temperature gets out of.
+_STUCK = [
+    (
+        f'{{"Start":{i},"End":{i + 1},"Speaker":0,"Content":"Part {i}',
+        f" la{i}",
+        f' ok{i}"}},',
+    )
+    for i in range(1, 6)
+]
 
 # name: the letter that picks it, and its paths of tokens
 SCRIPTS: dict[str, tuple[Any, ...]] = {
@@ -54,6 +63,11 @@ SCRIPTS: dict[str, tuple[Any, ...]] = {
         [_GOOD % "Nice", *_AGAIN, _AGAIN[-1]],
         *([segment, _LAST, END] for segment in _AGAIN),
     ),
+    "five loops": (
+        "N",
+        [_GOOD % "Long", *_STUCK[0][:2], _STUCK[0][1]],
+        [*(piece for pieces in _STUCK for piece in pieces), _LAST],
+    ),
     "broken off": ("L", [_GOOD % "Fair", _OPEN % "You", END]),
     "never ending": ("M", [_GOOD % "Slow", *_BLANKS, _BLANKS[0]]),
 }
@@ -77,8 +91,8 @@ def save(folder: Path) -> Path:
         encoder={"num_filters": 1, "depths": [0] * 7},
         decoder={**decoder, "rope_parameters": rope},
     )
-    for name, weight in model.named_parameters():
-        weight.fill_(name.endswith("norm.weight"))
+    for name, parameter in model.named_parameters():
+        parameter.fill_(name.endswith("norm.weight"))
     attention = model.model.language_model.layers[0].self_attn
     attention.q_proj.bias[15] = 20
     for text, i in slot.items():
@@ -89,8 +103,9 @@ def save(folder: Path) -> Path:
         attention.o_proj.weight[slot[letter], i] = 1
         model.lm_head.weight[token[first[0]], slot["\n"]] = 4
         model.lm_head.weight[token[first[0]], slot[letter]] = 1
+    loops = [([word, word], 4) for _, word, _ in _STUCK]
     for _, first, *others in SCRIPTS.values():
-        for path, weight in [*((path, 3.999) for path in others), (first, 4)]:
+        for path, weight in [*((path, 3.999) for path in others), (first, 4), *loops]:
             for piece, following in pairwise(path):
                 model.lm_head.weight[token[following], slot[piece]] = weight
     checkpoints.save_original(model, folder)

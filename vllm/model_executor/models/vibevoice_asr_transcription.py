@@ -14,8 +14,8 @@ from vllm.multimodal.media.audio_limits import AudioLimits
 from vllm.renderers.hf import safe_apply_chat_template
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.transformers_utils.processors.vibevoice_asr import (
-    LongestRecording,
     VibeVoiceAsrAudioProcessor,
+    get_audio_limits,
 )
 
 from .interfaces import DiarizedTranscriptionSegment, SupportsTranscription
@@ -24,8 +24,6 @@ from .vibevoice_asr_answer import write_into_text, write_until_speaker
 from .vibevoice_asr_parser import VibeVoiceAsrSegmentParser
 
 MAX_CONTEXT_CHARACTERS = 16_000
-# Twice an hour of 48 kHz, 24-bit stereo WAV.
-_DEFAULT_FILE_MB = 2048
 
 
 class VibeVoiceAsrTranscription(SupportsTranscription):
@@ -53,11 +51,7 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
 
     @classmethod
     def get_audio_limits(cls, model_config: ModelConfig) -> AudioLimits:
-        processor = VibeVoiceAsrAudioProcessor.from_model_config(model_config)
-        longest = LongestRecording.of(model_config)
-        return AudioLimits(
-            processor.sampling_rate, longest.seconds, longest.setting, _DEFAULT_FILE_MB
-        )
+        return get_audio_limits(model_config)
 
     @classmethod
     def get_segment_parser(cls, duration_s: float) -> VibeVoiceAsrSegmentParser:

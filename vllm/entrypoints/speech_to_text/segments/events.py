@@ -15,7 +15,7 @@ from ..transcription.protocol import (
     TranscriptionRequest,
     TranscriptionResponseStreamChoice,
 )
-from .formats import diarized_segment, outcome_fields
+from .formats import diarized_segment, outcome_fields, subtitles
 from .protocol import (
     DeltaChunk,
     DiarizedDeltaEvent,
@@ -42,7 +42,7 @@ class EventWriter:
     def __init__(self, request: TranscriptionRequest, request_id: str) -> None:
         self._request = request
         self._request_id = request_id
-        self._is_diarized = request.response_format == "diarized_json"
+        self._is_diarized = request.response_format not in ("json", "text")
         self._created = int(time.time())
         self._segment_count = 0
 
@@ -89,6 +89,7 @@ class EventWriter:
     def write_done(self, result: TranscriptionResult) -> str:
         fields = outcome_fields(self._request, result) | {"usage": self._usage(result)}
         if self._is_diarized:
+            fields["subtitles"] = subtitles(self._request, result)
             return _serialize(DoneEvent(**fields))
         chunk = self._chunk_fields("", result.finish_reason)
         return _serialize(DoneChunk(**fields, **chunk))

@@ -89,6 +89,11 @@ def outcome_fields(
     return fields
 
 
+def subtitles(request: TranscriptionRequest, result: TranscriptionResult) -> str | None:
+    write = {"srt": to_srt, "vtt": to_vtt}.get(request.response_format)
+    return write(result.segments, get_cue_style(request)) if write else None
+
+
 def create_full_response(
     request: TranscriptionRequest, result: TranscriptionResult
 ) -> SegmentResponse:
@@ -110,10 +115,8 @@ def create_full_response(
             return VerboseResponse(
                 duration=result.duration, language=language, **fields
             )
-        case "srt":
-            fields["text"] = to_srt(segments, get_cue_style(request))
-        case "vtt":
-            fields["text"] = to_vtt(segments, get_cue_style(request))
+        case "srt" | "vtt":
+            fields["text"] = subtitles(request, result)
     return TextResponse(**fields)
 
 

@@ -14,7 +14,7 @@ from ..transcription.protocol import TranscriptionRequest
 from .transcriber import MIN_WINDOW_S, TranscriptionOptions
 from .transcript.cues import MIN_LINE_WIDTH, CueStyle
 
-_STREAMED_FORMATS = ("json", "text", "diarized_json")
+_STREAMED_FORMATS = ("json", "text", "diarized_json", "srt", "vtt")
 _SUBTITLE_FORMATS = ("srt", "vtt")
 _CUE_FIELDS = ("max_line_width", "max_line_count", "speaker_labels")
 _MAX_KNOWN_SPEAKERS = 16

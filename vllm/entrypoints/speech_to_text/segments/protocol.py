@@ -100,6 +100,7 @@ class DiarizedDeltaEvent(_Event, TranscriptionTextDeltaEvent):
 
 class DoneEvent(TranscriptOutcome, TranscriptionTextDoneEvent):
     usage: TokenUsage
+    subtitles: str | None = _optional("The file, in a stream of `srt` or `vtt`.")
 
 
 class _Chunk(OpenAIBaseModel):

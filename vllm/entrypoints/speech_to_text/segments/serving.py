@@ -95,6 +95,10 @@ class SegmentServing(OpenAIServingTranscription):
         self._transcriber.shutdown()
         super().shutdown()
 
+    def _check_engine(self) -> None:
+        if self.engine_client.errored:
+            raise self.engine_client.dead_error
+
     async def _make_engine(
         self, request: TranscriptionRequest, raw_request: Request | None
     ) -> Engine:
@@ -115,7 +119,7 @@ class SegmentServing(OpenAIServingTranscription):
             )
 
         request_id = f"{self.task_type}-{self._base_request_id(raw_request)}"
-        return Engine(request_id, self.renderer, generate)
+        return Engine(request_id, self.renderer, generate, self._check_engine)
 
     async def _start(
         self,

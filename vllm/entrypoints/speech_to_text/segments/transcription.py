@@ -178,6 +178,7 @@ class Transcription:
             await exit_stack.enter_async_context(
                 self._transcriber.admission.hold(recording.next_seconds)
             )
+        self._engine.check_running()
         windows = await recording.next_windows()
         is_whole = recording.finished and len(windows) == 1 and not self._window_count
         batch = _Batch([], exit_stack)

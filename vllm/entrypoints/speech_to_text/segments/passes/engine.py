@@ -4,8 +4,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from itertools import count
+from typing import cast
 
 from vllm.exceptions import MaxQueuedTokensError, QueueOverflowError
 from vllm.inputs import EngineInput, TokensPrompt
@@ -19,37 +20,60 @@ Outputs = AsyncGenerator[RequestOutput, None]
 Generate = Callable[[EngineInput, SamplingParams, str], Outputs]
 
 _FULL_QUEUE_WAIT_S = 0.5
+# Prefill is first come, first served, so this is how many windows of one recording
+# another request can find ahead of it on a rank.
+_MAX_PREFILLS = 3
 
 
 class Engine:
     def __init__(
-        self, request_id: str, renderer: BaseRenderer, generate: Generate
+        self,
+        request_id: str,
+        renderer: BaseRenderer,
+        generate: Generate,
+        check_running: Callable[[], None] = lambda: None,
     ) -> None:
+        """`check_running` raises why the engine has stopped, if it has."""
+        self.check_running = check_running
         self.request_id = request_id
         self.tokenizer = renderer.get_tokenizer()
         self._renderer = renderer
         self._generate = generate
         self._numbers = count()
+        ranks = renderer.config.parallel_config.data_parallel_size
+        self._prefills = asyncio.Semaphore(_MAX_PREFILLS * ranks)
 
     async def generate(
         self, prompt: TokensPrompt, answer: list[int], params: SamplingParams
     ) -> Outputs:
         """Go on from the start of an answer. A full context gives no outputs."""
-        prompt = prompt.copy()
-        prompt["prompt_token_ids"] = prompt["prompt_token_ids"] + answer
-        (engine_input,) = await self._renderer.render_cmpl_async([prompt])
-        config = self._renderer.model_config
-        room = config.max_model_len - extract_prompt_len(config, engine_input)
-        if room <= 0:
-            return
-        params = params.clone()
-        params.max_tokens = min(params.max_tokens or room, room)
+        async with AsyncExitStack() as prefill:
+            await prefill.enter_async_context(self._prefills)
+            self.check_running()
+            prompt = prompt.copy()
+            prompt["prompt_token_ids"] = prompt["prompt_token_ids"] + answer
+            (engine_input,) = await self._renderer.render_cmpl_async([prompt])
+            # The engine will have the scaled audio, which is as large as ours.
+            prefill.callback(cast(dict, engine_input).pop, "mm_kwargs", None)
+            config = self._renderer.model_config
+            room = config.max_model_len - extract_prompt_len(config, engine_input)
+            if room <= 0:
+                return
+            params = params.clone()
+            params.max_tokens = min(params.max_tokens or room, room)
+            async with aclosing(self._submit(engine_input, params)) as outputs:
+                async for output in outputs:
+                    await prefill.aclose()
+                    yield output
+
+    async def _submit(self, prompt: EngineInput, params: SamplingParams) -> Outputs:
         number = next(self._numbers)
         request_id = f"{self.request_id}-{number}" if number else self.request_id
         while True:
             try:
-                outputs = self._generate(engine_input, params, request_id)
-                async with aclosing(outputs):
+                async with aclosing(
+                    self._generate(prompt, params, request_id)
+                ) as outputs:
                     async for output in outputs:
                         yield output
                 return

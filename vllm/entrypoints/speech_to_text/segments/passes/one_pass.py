@@ -59,6 +59,8 @@ class TranscriptionPass:
         self._params.output_kind = RequestOutputKind.DELTA
         self._params.repetition_detection = ENGINE_DETECTION
         self._recovered = False
+        # The rest of the tokens that a recovered retry was left in.
+        self._unread = ""
 
     async def start(self) -> Events:
         """Submit the prompt, and return the words and segments as they come."""
@@ -71,7 +73,7 @@ class TranscriptionPass:
         """
         good = max(self.transcript.good_length, len(self._answer_start))
         encoded = self._tokenizer(  # type: ignore[call-arg]
-            self.transcript.output,
+            self.transcript.output + self._unread,
             add_special_tokens=False,
             return_offsets_mapping=True,
         )
@@ -108,6 +110,7 @@ class TranscriptionPass:
         transcript = self.transcript
         reached = max((segment.end for segment in transcript.segments), default=0)
         advanced = self._recovered = False
+        self._unread = ""
         async with aclosing(outputs):
             async for result in outputs:
                 (output,) = result.outputs
@@ -120,7 +123,8 @@ class TranscriptionPass:
                 self.answer_tokens += len(output.token_ids)
                 # A retry is read by the character, so that where it is left does
                 # not depend on how many tokens happened to arrive together.
-                for text in output.text if is_retry else [output.text]:
+                texts = list(output.text) if is_retry else [output.text]
+                for index, text in enumerate(texts, 1):
                     for event in transcript.feed(text):
                         yield event
                         if isinstance(event, Segment):
@@ -128,6 +132,7 @@ class TranscriptionPass:
                         else:
                             self._recovered = advanced
                     if self._recovered:
+                        self._unread = output.text[index:]
                         return
                 if transcript.ended:
                     break
@@ -157,7 +162,9 @@ class TranscriptionPass:
                 break
             kept, length = await asyncio.to_thread(self._good_tokens)
             self.answer_tokens = max(0, len(kept) - len(self._forced))
-            for event in await asyncio.to_thread(transcript.rewind, length):
+            unread = self._unread[: max(0, length - len(transcript.output))]
+            rewound = await asyncio.to_thread(transcript.rewind, length)
+            for event in rewound + transcript.feed(unread):
                 yield event
             outputs = await self._submit(kept, self._params_for(tries))
 

@@ -110,7 +110,9 @@ def spoken_length(word: str) -> float:
 
 def columns(text: str) -> int:
     """The text's width. A wide character counts twice, and a combining one not."""
-    return len(text) if text.isascii() else wcwidth.width(text, control_codes="ignore")
+    if text.isascii():
+        return len(text)
+    return wcwidth.wcswidth(re.sub(r"\p{Cc}", "", text))
 
 
 def _parts(word: str, width: int) -> Iterator[str]:
