@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import pytest_suite
 from vllm_build.release import ROOT
 
 from .imports import imported_names
@@ -47,9 +46,3 @@ def test_only_tests_import_from_tests(folder):
 def test_relative_and_nested_imports_are_read():
     source = "import a.b\nfrom .. import c\ndef f():\n    from .d import e\n"
     assert list(imported_names(source, Path("x/y/z.py"))) == ["a.b", "x.c", "x.y.d.e"]
-
-
-def test_tests_that_are_listed_as_slow_exist():
-    for prefix in pytest_suite.SLOW:
-        file, _, name = prefix.partition("::")
-        assert name in (ROOT / file).read_text(), prefix

@@ -2,10 +2,13 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Speech that training never saw becomes the right words, by every route."""
 
+from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
+import numpy as np
 import pytest
+import regex as re
 import torch
 from transformers import AutoTokenizer
 
@@ -91,6 +94,7 @@ def test_transcriptions_equal_chat(server, clips, answers):
         ]
 
 
+@pytest.mark.slow_test
 class TestOffline:
     @pytest.fixture(scope="class")
     def llm(self, miniature):
@@ -113,6 +117,22 @@ class TestOffline:
         segments = offline.transcribe(llm, accuracy.HELD_OUT / "turns-2a.flac")
         assert [s.text for s in segments] == [
             s.text for s in clips["turns-2a"].segments
+        ]
+
+    def test_example_takes_long_files_and_goes_on_after_a_bad_one(
+        self, llm, clips, tmp_path, monkeypatch, capsys
+    ):
+        clip = clips["turns-3b"]
+        audio, rate = clip.samples()
+        (tmp_path / "long.wav").write_bytes(accuracy.encode(np.tile(audio, 4), rate))
+        (tmp_path / "bad.mp3").write_text("Not a recording.")
+        files = [tmp_path / name for name in ("bad.mp3", "missing.mp3", "long.wav")]
+        monkeypatch.setattr(offline.LLM, "from_engine_args", lambda args: llm)
+        assert offline.main(Namespace(files=files, hotwords=None)) == 1
+        output = capsys.readouterr()
+        assert output.err.count("was not transcribed") == 2
+        assert re.findall(r"Speaker (\d): (.*)", output.out) == 4 * [
+            (str(segment.speaker), segment.text) for segment in clip.segments
         ]
 
     @pytest.mark.parametrize("fault", ["zeroed", "swapped"])

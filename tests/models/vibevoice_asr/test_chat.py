@@ -143,6 +143,7 @@ def test_bad_input_is_named_and_harms_no_one(server, reference_model, parts, cau
     assert largest_error(chat(server, [user(audio)]), reference_model, audio) < 1e-3
 
 
+@pytest.mark.slow_test
 class TestPluginClients:
     """The -HF layout in BF16, with the flags and requests of Microsoft's plugin."""
 
@@ -199,6 +200,7 @@ class TestPluginClients:
         assert by_path.choices[0].logprobs == inline.choices[0].logprobs
 
 
+@pytest.mark.slow_test
 def test_transformers_back_end_still_serves(hf_checkpoint):
     flags = ["--model-impl=transformers", "--max-model-len=1024", *SMALL]
     with serve(hf_checkpoint, *flags) as peer:

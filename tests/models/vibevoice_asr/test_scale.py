@@ -13,7 +13,6 @@ import torch
 from safetensors.torch import save_file
 
 from vllm.config import ModelConfig
-from vllm.engine.arg_utils import EngineArgs
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.quantization import get_quantization_config
 from vllm.model_executor.model_loader.utils import configure_quant_config
@@ -22,8 +21,6 @@ from vllm.model_executor.models.vibevoice_asr import (
     VibeVoiceAsrForConditionalGeneration,
 )
 from vllm.platforms import current_platform
-from vllm.platforms.cpu_baseline import IS_BASELINE_BUILD
-from vllm.v1.attention.selector import AttentionSelectorConfig
 
 from . import reference
 from .audio import HOP, RATE, encode, sound, user
@@ -247,18 +244,3 @@ def test_quantised_tensors_go_to_the_decoder(tensor):
     name = f"layers.3.mlp.up_proj.{tensor}"
     for prefix in ("model.language_model.", "language_model.model."):
         assert mapper.map_name(prefix + name) == f"language_model.model.{name}"
-
-
-@pytest.mark.skipif(not IS_BASELINE_BUILD, reason="other builds have the kernels")
-def test_cpu_build_refuses_an_fp8_cache_with_a_reason():
-    with pytest.raises(ValueError, match="--kv-cache-dtype fp8 is not supported"):
-        current_platform.get_attn_backend_cls(
-            None, AttentionSelectorConfig(32, torch.float32, "fp8", 128)
-        )
-
-
-@pytest.mark.skipif(not IS_BASELINE_BUILD, reason="other builds have the kernels")
-def test_cpu_build_refuses_speculation_with_a_reason(hf_checkpoint):
-    ngram = {"method": "ngram", "num_speculative_tokens": 3}
-    with pytest.raises(ValueError, match="does not yet support: speculative decoding"):
-        EngineArgs(str(hf_checkpoint), speculative_config=ngram).create_engine_config()

@@ -9,11 +9,14 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
 import numpy as np
 import openai
+import psutil
 import pybase64
 import pytest
 import regex as re
@@ -27,10 +30,11 @@ from ...multimodal.media.audio_files import save
 from . import scripted
 from .audio import RATE, encode, sound, user
 from .scripted import SPEECH
-from .server import CPU_ENV, SMALL, serve
+from .server import CPU_ENV, SMALL
 
 CLIP = encode(sound(3 * RATE))
 MINUTE = encode(sound(60 * RATE))
+TOO_LONG = encode(np.zeros(25 * 3600), rate=1)
 MEETING = [
     (0, 0.25, "", "[Music]"),
     (0.25, 1.13, "0", SPEECH),
@@ -42,14 +46,13 @@ FORMATS = ["json", "text", "verbose_json", "diarized_json", "srt", "vtt"]
 
 
 @pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory):
-    return scripted.save(tmp_path_factory.mktemp("scripted"))
+def checkpoint(scripted_checkpoint):
+    return scripted_checkpoint
 
 
 @pytest.fixture(scope="module")
-def server(checkpoint):
-    with serve(checkpoint, *FLAGS, "--sse-keep-alive-interval=1") as server:
-        yield server
+def server(scripted_server):
+    return scripted_server
 
 
 def post(server, script="meeting", file=CLIP, **options):
@@ -100,18 +103,55 @@ def test_segments_have_times_and_speakers(server, format, kind):
 
 def test_subtitles_show_the_speaker(server):
     spoken = " ".join(SPEECH.split())
-    cues = srt.parse(post(server, response_format="srt").text)
+    whole = {"extra_body": {"max_line_width": 0}}
+    cues = srt.parse(post(server, response_format="srt", **whole).text)
     assert [(c.end.total_seconds(), c.content) for c in cues] == [
         (0.25, "[Music]"),
         (1.13, f"Speaker 0: {spoken}"),
         (3, "Speaker 1: Until next time."),
     ]
-    cues = webvtt.from_string(post(server, response_format="vtt").text)
+    cues = webvtt.from_string(post(server, response_format="vtt", **whole).text)
     assert [(c.start, c.voice, html.unescape(c.text)) for c in cues] == [
         ("00:00:00.000", None, "[Music]"),
         ("00:00:00.250", "Speaker 0", spoken),
         ("00:00:01.500", "Speaker 1", "Until next time."),
     ]
+
+
+@pytest.mark.parametrize(
+    ("style", "width", "count", "labels"),
+    [
+        ({}, 42, 2, 2),
+        ({"max_line_width": 20, "max_line_count": 1}, 20, 1, 2),
+        ({"speaker_labels": False}, 42, 2, 0),
+    ],
+)
+def test_cues_keep_to_their_limits(server, style, width, count, labels):
+    text = post(server, response_format="srt", extra_body=style).text
+    cues = [cue.content.splitlines() for cue in srt.parse(text)]
+    assert max(map(len, cues)) <= count
+    assert max(len(line) for lines in cues for line in lines) <= width
+    assert text.count("Speaker ") == labels
+    assert "Until" in text and "你好" in text
+    assert stream(server, response_format="srt", extra_body=style)[-1].subtitles == text
+
+
+@pytest.mark.parametrize("granularities", [["word"], ["word", "segment"]])
+def test_words_have_times_and_speakers(server, granularities):
+    options = {"timestamp_granularities": granularities}
+    response = post(server, response_format="verbose_json", **options)
+    answer = read(response, types.TranscriptionVerbose)
+    assert "".join(w.word for w in answer.words).replace(" ", "") == "".join(
+        TEXT.split()
+    )
+    assert (answer.word_timing, answer.warnings) == ("estimated", [])
+    assert [(w.word, w.speaker) for w in answer.words[:: len(answer.words) - 1]] == [
+        ("[Music]", None),
+        ("time.", "1"),
+    ]
+    assert all(1.5 <= w.start < w.end <= 3 for w in answer.words[-3:])
+    assert bool(answer.segments) == ("segment" in granularities)
+    assert stream(server, **options)[-1].words == response.json()["words"]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -127,10 +167,12 @@ ENDINGS = [
     ("meeting", {}, "stop", re.escape("|".join(s[3] for s in MEETING))),
     ("nothing", {}, "stop", ""),
     ("meeting", {"max_completion_tokens": 3}, "length", r'.Music.\|She said "no" .*--'),
-    ("broken off", {}, "length", r"Fair start\|You saw"),
+    # The server skips 2, 4, 8, 16 and 30 s, and the model fails in the same way.
+    ("broken off", {}, "length", r"(Fair start\|You saw\|?){5}"),
+    ("five loops", {}, "stop", r"Long start(\|Part \d( la\d){1,9} ok\d){5}\|Goodbye\."),
     ("word loop", {}, "stop", r"Good start\|We saw( lalala){1,9} end\."),
     ("segment loop", {}, "stop", r"Nice start(\|Thank you\.){1,9}\|Goodbye\."),
-    ("endless loop", {}, "repetition", r"Fine start\|They saw dadada"),
+    ("endless loop", {}, "repetition", r"(Fine start\|They saw dadada\|?){5}"),
 ]
 
 
@@ -139,12 +181,13 @@ def test_every_ending_is_named_and_streams_agree(
     server, script, extra, reason, pattern
 ):
     options = {"file": MINUTE, "extra_body": extra}
-    warnings = server.log.count("is incomplete")
+    logged = server.log.count(f"outcome={reason} duration=60.0s")
     response = post(server, script, response_format="diarized_json", **options)
     whole = read(response, types.TranscriptionDiarized)
     assert response.headers["x-finish-reason"] == whole.finish_reason == reason
     assert re.fullmatch(pattern, "|".join(s.text for s in whole.segments))
-    assert server.log.count("is incomplete") - warnings == (reason != "stop")
+    assert server.log.count(f"outcome={reason} duration=60.0s") == logged + 1
+    assert bool(whole.warnings) == (reason != "stop")
 
     *deltas, done = events = stream(server, script, **options)
     assert "".join(delta.delta for delta in deltas) == done.text == whole.text
@@ -159,20 +202,55 @@ def test_every_ending_is_named_and_streams_agree(
         words = "".join(d.delta for d in deltas if d.segment_id == segment.id)
         assert words.strip() == segment.text
     assert (done.text, done.finish_reason) == (whole.text, reason)
+    assert done.warnings == whole.warnings
+
+
+@pytest.mark.parametrize(
+    ("script", "extra", "code", "start"),
+    [
+        ("broken off", {}, "broken_off", 0.5),
+        ("endless loop", {}, "loop", 0.5),
+        ("meeting", {"max_completion_tokens": 3}, "max_completion_tokens", 0.25),
+    ],
+)
+def test_what_is_left_out_is_told(server, script, extra, code, start):
+    options = {"file": encode(sound(2 * RATE)), "extra_body": extra}
+    (warning,) = post(server, script, **options).json()["warnings"]
+    assert (warning["code"], warning["start"], warning["end"]) == (code, start, 2)
+    plain = post(server, script, response_format="srt", **options)
+    assert plain.headers["x-transcription-warnings"] == code
+
+
+def test_fields_without_effect_are_named(server):
+    options = {"extra_body": {"diarize": True, "max_line_count": 1}}
+    (warning,) = post(server, chunking_strategy="auto", **options).json()["warnings"]
+    assert warning["code"] == "unused_fields"
+    assert warning["message"].endswith(": diarize, max_line_count.")
+
+
+def test_docs_show_the_fields(server):
+    schemas = httpx.get(f"{server.url}/openapi.json").json()["components"]["schemas"]
+    asked = {"keywords[]", "known_speaker_names[]", "window_seconds", "max_line_width"}
+    assert asked <= schemas["TranscriptionRequest"]["properties"].keys()
+    for name in ("TextResponse", "VerboseResponse", "DiarizedResponse", "DoneEvent"):
+        assert {"finish_reason", "warnings", "words"} <= set(
+            schemas[name]["properties"]
+        )
 
 
 def test_loop_is_retried_three_times_from_the_prefix_cache(server):
-    tries, hits = server.log.count("Trying again"), "vllm:prefix_cache_hits_total"
-    before = server.metric(hits)
+    names = ["vllm:transcription_loop_retries_total", "vllm:prefix_cache_hits_total"]
+    before = [server.metric(name) for name in names]
     post(server, "endless loop", file=encode(sound(60 * RATE, seed=1)))
-    assert server.log.count("Trying again") - tries == 3
-    assert server.metric(hits) - before >= 3 * 384
+    retries, hits = (server.metric(name) - n for name, n in zip(names, before))
+    assert retries == 3 * 5  # Five passes, with a skip after each.
+    assert hits >= 3 * 384
 
 
 @pytest.mark.parametrize("likeliest", [{"top_k": 1}, {"top_p": 0.1}])
 def test_retries_keep_the_requests_sampling(server, likeliest):
     # Only a token other than the likeliest ends this loop.
-    response = post(server, "word loop", MINUTE, temperature=0.2, extra_body=likeliest)
+    response = post(server, "word loop", temperature=0.2, extra_body=likeliest)
     assert response.headers["x-finish-reason"] == "repetition"
 
 
@@ -196,6 +274,16 @@ def test_stream_sends_as_it_goes_keeps_alive_and_is_freed_on_disconnect(server):
     wait_until_running(server, 0)
 
 
+def test_disconnect_frees_every_window(server):
+    options = {"stream": True, "extra_body": {"window_seconds": 20}}
+    response = post(server, "never ending", MINUTE, **options)
+    wait_until_running(server, 4)
+    # They leave room for others.
+    assert post(server).json()["text"] == TEXT
+    response.close()
+    wait_until_running(server, 0)
+
+
 def test_whole_request_is_freed_on_disconnect(server):
     with ThreadPoolExecutor() as pool:
         request = pool.submit(post, server, "never ending", timeout=3)
@@ -208,6 +296,7 @@ def test_whole_request_is_freed_on_disconnect(server):
     "options",
     [
         {"extra_body": {"hotwords": "B"}},
+        {"extra_body": {"hotwords": ["B", "other"]}},
         {"keywords": ["B", "other"]},
         {"keywords": ["other", "B"]},
         {"keywords": ["B"], "prompt": "a topic", "extra_body": {"hotwords": "more"}},
@@ -218,20 +307,65 @@ def test_context_reaches_the_prompt(server, options):
     assert post(server, prompt="other").json()["text"] != ""
 
 
+@pytest.mark.parametrize("name", ["hotwords", "keywords", "keywords[]"])
+@pytest.mark.parametrize("words", [["B", "other"], ["other", "B"]])
+def test_repeated_field_is_a_list(server, name, words):
+    url = f"{server.url}/v1/audio/transcriptions"
+    answer = httpx.post(url, files={"file": CLIP}, data={name: words}).json()
+    assert (answer["text"], answer["warnings"]) == ("", [])
+
+
+def test_languages_stand_for_language(server):
+    options = {"response_format": "verbose_json", "languages": ["ja", "en"]}
+    answer = post(server, **options).json()
+    assert (answer["language"], answer["warnings"]) == ("ja", [])
+    assert answer["text"] == TEXT.replace("你好 ", "你好")
+
+
 @pytest.mark.parametrize("language", ["auto", "", "en-US", "Klingon"])
 def test_no_language_is_refused(server, language):
     assert post(server, language=language).json()["text"] == TEXT
 
 
+def chat_url(data):
+    return f"data:audio/aac;base64,{pybase64.b64encode(data).decode()}"
+
+
+def known(*references, names=("Ada",)):
+    urls = [r if isinstance(r, str) else chat_url(encode(r)) for r in references]
+    return {"known_speaker_names": list(names), "known_speaker_references": urls}
+
+
+VOICE = sound(3 * RATE)
 BAD = [
-    ({"timestamp_granularities": ["word", "segment"]}, "word timestamps"),
-    ({"known_speaker_names": ["Ada"]}, "known speakers"),
-    ({"known_speaker_references": ["data:audio/wav;base64,"]}, "known speakers"),
+    (known(), "known_speaker_names and known_speaker_references"),
+    (known(VOICE, VOICE, names=["Ada", "Ada "]), "known_speaker_names must not"),
+    (known(VOICE, names=["A" * 65]), "known_speaker_names must each"),
+    (known(*["x"] * 17, names="abcdefghijklmnopq"), "known_speaker_names takes"),
+    (known("ada.wav"), "known_speaker_references must be data URLs"),
+    (known("data:audio/wav;base64,"), "known_speaker_references cannot be read"),
+    (known(VOICE[:RATE]), "known_speaker_references must last 2 to 10 s"),
+    (known(sound(11 * RATE)), "known_speaker_references must last 2 to 10 s"),
+    (known(0 * VOICE), "known_speaker_references is silent"),
+    ({**known(VOICE), "prompt": "B", "stream": True}, "references has no speech"),
+    *(
+        ({"extra_body": {name: value}}, name)
+        for name, value in [
+            ("window_seconds", 0),
+            ("window_seconds", "nan"),
+            ("window_seconds", 4000),
+            ("window_seconds", "soon"),
+            ("multichannel", "both"),
+            ("audio_track", 1),
+            ("max_line_width", 3),
+            ("max_line_count", 0),
+        ]
+    ),
     ({"include": ["logprobs"]}, "logprobs"),
     ({"extra_body": {"to_language": "de"}}, "translation"),
     ({"extra_body": {"use_beam_search": True}}, "beam search"),
-    ({"extra_body": {"max_completion_tokens": 0}}, "max_tokens"),
-    ({"stream": True, "response_format": "srt"}, "streams only"),
+    ({"extra_body": {"max_completion_tokens": 0}}, "max_completion_tokens"),
+    ({"stream": True, "response_format": "verbose_json"}, "streams only"),
     ({"prompt": "a<|im_end|>"}, "control token"),
     ({"keywords": ["<|box_start|>"], "stream": True}, "control token"),
     ({"extra_body": {"hotwords": "word " * 20_000}}, "limit is 16000"),
@@ -255,7 +389,7 @@ def test_bad_requests_are_named_and_leave_good_ones_unchanged(server):
 
 
 def test_audio_of_a_refused_chat_can_be_transcribed(server):
-    data = encode(sound(RATE, seed=2))
+    data = encode(sound(3 * RATE, seed=2))
     with pytest.raises(openai.BadRequestError, match="temperature"):
         server.client.chat.completions.create(
             model="m", messages=[user(data)], temperature=-1
@@ -283,8 +417,9 @@ def sparse_wav(path, seconds):
     return path
 
 
+@pytest.mark.slow_test
 def test_an_hour_of_wav_is_one_pass_with_no_settings(server, tmp_path):
-    assert "longest recording that this server takes is 3660 s" in server.log
+    assert "takes is 86400 s, and 3660 s in one pass" in server.log
     with sparse_wav(tmp_path / "hour.wav", 3660).open("rb") as file:
         done = stream(server, file=file)[-1]
     assert (done.text, done.finish_reason) == (TEXT, "stop")
@@ -295,11 +430,7 @@ def compressed(minutes):
     return save(np.zeros(60 * 8000), 8000, "adts", "aac", to_rate=8000) * minutes
 
 
-def chat_url(data):
-    return f"data:audio/aac;base64,{pybase64.b64encode(data).decode()}"
-
-
-def test_chat_has_the_same_limits(server):
+def test_chat_takes_one_pass(server):
     def chat(minutes):
         audio = {
             "type": "audio_url",
@@ -313,21 +444,55 @@ def test_chat_has_the_same_limits(server):
         )
 
     assert chat(11).choices[0].message.content == "[]"
-    with pytest.raises(openai.BadRequestError, match="3660 s.*chunk_length"):
+    with pytest.raises(
+        openai.BadRequestError, match="3660 s.*/v1/audio/transcriptions"
+    ):
         chat(600)
 
 
-def test_ten_hours_in_a_small_file_are_refused(server):
-    with pytest.raises(openai.BadRequestError, match="3660 s.*chunk_length"):
-        post(server, file=compressed(600))
+def test_more_than_a_day_in_a_small_file_is_refused(server):
+    with pytest.raises(openai.BadRequestError, match="86400 s"):
+        post(server, file=TOO_LONG)
     assert httpx.get(f"{server.url}/health").is_success
 
 
+def test_declared_length_is_refused_before_the_body(server):
+    with closing(
+        HTTPConnection(server.url.removeprefix("http://"), timeout=60)
+    ) as http:
+        headers = {
+            "Content-Type": "multipart/form-data; boundary=b",
+            "Content-Length": str(3 * 2**30),
+        }
+        http.request("POST", "/v1/audio/transcriptions", headers=headers)
+        response = http.getresponse()
+        assert response.status == 400
+        assert b"VLLM_MAX_AUDIO_CLIP_FILESIZE_MB" in response.read()
+
+
+def test_upload_that_cannot_be_stored_is_the_servers_fault(server):
+    process = psutil.Process(server.process.pid)
+    limits = process.rlimit(psutil.RLIMIT_FSIZE)
+    # The log is a file too, and must still fit.
+    process.rlimit(psutil.RLIMIT_FSIZE, (len(MINUTE) - 2**20, limits[1]))
+    try:
+        with pytest.raises(openai.InternalServerError, match="cannot store the upload"):
+            post(server, file=MINUTE)
+    finally:
+        process.rlimit(psutil.RLIMIT_FSIZE, limits)
+    assert "Cannot write an upload to the temporary folder" in server.log
+    assert post(server, file=MINUTE).json()["text"] == TEXT
+
+
+@pytest.mark.slow_test
 def test_run_batch_gives_the_same_under_the_same_limits(server, checkpoint, tmp_path):
     bodies = {format: {"response_format": format} for format in FORMATS}
     bodies["eleven minutes"] = {"file_url": chat_url(compressed(11))}
-    bodies["ten hours"] = {"file_url": chat_url(compressed(600))}
-    bodies["words"] = {"timestamp_granularities": ["word"]}
+    bodies["too long"] = {"file_url": chat_url(TOO_LONG)}
+    bodies["bad"] = {"hotwords": {"not": "text"}}
+    bodies["words"] = {"timestamp_granularities": ["word"], "hotwords": ["a", "b"]}
+    windows = {"window_seconds": 20, "response_format": "diarized_json"}
+    bodies["windows"] = {"file_url": chat_url(MINUTE), **windows}
     with (tmp_path / "in").open("w") as file:
         for name, body in bodies.items():
             body = {"model": "m", "file_url": chat_url(CLIP), "keywords": ["Q"], **body}
@@ -355,6 +520,9 @@ def test_run_batch_gives_the_same_under_the_same_limits(server, checkpoint, tmp_
         )
         assert body["finish_reason"] == "stop"
     assert results["eleven minutes"]["response"]["body"]["text"] == TEXT
-    for name, cause in [("ten hours", "3660 s"), ("words", "word timestamps")]:
+    assert results["words"]["response"]["body"]["words"][-1]["word"] == "time."
+    served = post(server, file=MINUTE, extra_body=windows).json()
+    assert results["windows"]["response"]["body"] == served
+    for name, cause in [("too long", "86400 s"), ("bad", "hotwords")]:
         assert results[name]["response"]["status_code"] == 400
         assert cause in results[name]["error"]["error"]["message"]

@@ -36,3 +36,16 @@ async def test_cancelled_requests_free_their_share():
     waiting.cancel()
     running.cancel()
     assert await asyncio.wait_for(last, 10) == "done"
+
+
+async def test_later_uploads_do_not_pass_one_that_waits():
+    admission, order = AudioAdmission(100), []
+
+    async def request(name, seconds):
+        async with admission.hold(seconds):
+            order.append(name)
+            await asyncio.sleep(0)
+
+    sizes = [10, 100, *[10] * 20]
+    await asyncio.gather(*(request(*item) for item in enumerate(sizes)))
+    assert order == list(range(len(sizes)))

@@ -187,7 +187,7 @@ def test_resampling_is_librosas(processor, rate, layout):
         (MARK, [np.zeros(0)], "no samples"),
         (MARK, [np.array([0, np.nan, 0])], "not finite"),
         (MARK, [(np.array([0, -np.inf] * 999), 8000)], "not finite"),
-        (MARK, [(np.ones(10**6), 1)], "limit is 3660.00 s"),
+        (MARK, [(np.ones(10**6), 1)], "limit of 3660 s"),
         (MARK * 2, [sound(9)], "2 times, for 1 recordings"),
         ("no marker", [sound(9)], "0 times, for 1 recordings"),
     ],

@@ -1,0 +1,140 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The steps that know no engine: cutting, joining, merging, and who is who."""
+
+import numpy as np
+import pytest
+
+from vllm.entrypoints.speech_to_text.segments.transcript import TextDelta
+from vllm.entrypoints.speech_to_text.segments.transcript.channels import ChannelMerger
+from vllm.entrypoints.speech_to_text.segments.transcript.result import (
+    TranscriptionResult,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.speakers import (
+    Clip,
+    assign_speakers,
+    choose_clips,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.windows import (
+    Window,
+    WindowCutter,
+)
+from vllm.model_executor.models.interfaces_segments import Segment
+
+pytestmark = pytest.mark.skip_global_cleanup
+
+RATE = 1000
+
+
+def talk(seconds, rng):
+    """Noise, with half a second of quiet every 5 to 20 s."""
+    audio = rng.uniform(0.5, 1, int(seconds * RATE)).astype(np.float32)
+    for start in np.cumsum(rng.integers(5 * RATE, 20 * RATE, int(seconds))):
+        audio[start : start + RATE // 2] *= 0.01
+    return audio
+
+
+def cut(audio, window_s, one_pass_s):
+    read = []
+
+    def blocks():
+        for start in range(0, audio.shape[1], 777):
+            read.append(start)
+            yield audio[:, start : start + 777]
+
+    cutter = WindowCutter(blocks(), RATE, list(range(len(audio))), window_s, one_pass_s)
+    while not cutter.finished:
+        yield cutter.next_windows(), read[-1] / RATE
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_windows_end_in_pauses_and_add_up_to_the_recording(seed):
+    rng = np.random.default_rng(seed)
+    seconds = [300.001, 600, 3660][seed % 3]
+    audio = np.stack([talk(seconds, rng) for _ in range(1 + seed % 2)])
+    batches, read = zip(*cut(audio, 300, 0))
+    assert 2 <= len(batches) <= 14
+    assert all(until < 302 + batch[0].start for batch, until in zip(batches, read))
+    for channel, windows in zip(audio, zip(*batches)):
+        assert np.array_equal(np.concatenate([w.audio for w in windows]), channel)
+        assert all(1 <= window.duration <= 300 for window in windows)
+        for before, after in zip(windows, windows[1:]):
+            assert before.end == after.start
+            assert max(before.audio[-100:].max(), after.audio[:100].max()) < 0.011
+
+
+@pytest.mark.parametrize(("seconds", "whole"), [(0.001, 1), (900, 1), (900.01, 0)])
+def test_what_fits_one_pass_is_not_cut(seconds, whole):
+    audio = talk(seconds, np.random.default_rng(0))[None]
+    assert (len(list(cut(audio, 300, 900))) == 1) == whole
+
+
+@pytest.mark.parametrize(
+    ("texts", "language_given", "joined"),
+    [
+        (["Hello.", "World."], False, "Hello. World."),
+        (["Hello.", "World."], True, "Hello. World."),
+        (["你好。", "世界。"], False, "你好。世界。"),
+        (["はい.", "2024年です", "「コーヒー」"], False, "はい.2024年です「コーヒー」"),
+        (["你好", "Bob 说", "[Music]"], False, "你好 Bob 说 [Music]"),
+        (["你好", "Bob"], True, "你好Bob"),
+        (["안녕", "하세요"], False, "안녕 하세요"),
+    ],
+)
+def test_segments_join_by_their_script(texts, language_given, joined):
+    result = TranscriptionResult(language_given)
+    added = [e for text in texts for e in result.add(Segment(0, 1, "0", text))]
+    deltas = [event.text for event in added if isinstance(event, TextDelta)]
+    assert result.text == "".join(deltas) == joined
+
+
+@pytest.mark.asyncio
+async def test_channels_merge_by_time_across_windows():
+    async def said(*starts):
+        for start in starts:
+            yield Segment(start, start + 1, "0", "x")
+
+    merger = ChannelMerger()
+    first = merger.merge([said(1, 4, 9.5), said(0, 5)], [10, 8])
+    assert [s.start async for s in first] == [0, 1, 4, 5]
+    second = merger.merge([said(), said(9, 12)], [20, 20])
+    assert [s.start async for s in second] == [9, 9.5, 12]
+
+
+def test_clip_is_whole_words_that_nobody_talks_over():
+    words = [f"w{i:02}" for i in range(90)]
+    segments = [
+        Segment(0, 30, "0", " ".join(words)),
+        Segment(1, 24, "1", " ".join(words[:60])),
+        Segment(31, 31.4, "1", "Yes."),
+        Segment(0, 40, None, "[Music]"),
+    ]
+    ramp = np.linspace(1, 1.4, 40 * RATE, dtype=np.float32)
+    clips = choose_clips(
+        segments, Window(ramp * (-1) ** np.arange(len(ramp)), RATE), 3.5
+    )
+    assert clips.keys() == {"0", "1"} and clips["1"].text == "Yes."
+    assert 3 < clips["0"].seconds <= 3.5
+    start = (abs(clips["0"].audio[0]) - 1) * 100
+    assert start > 23.99
+    assert words.index(clips["0"].text.split()[0]) == pytest.approx(3 * start, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("scores", "seconds", "taken", "expected"),
+    [
+        ([[5, -5], [-5, 5]], 3, [], [0, 1]),
+        ([[-3, -5]], 3, [], [None]),
+        # Together: each alone would take the first.
+        ([[5, 4], [6, -2]], 3, [], [1, 0]),
+        ([[2, -9], [9, -9]], 3, [], [None, 0]),
+        ([[8, -9], [9, -9]], 3, [], [0, 0]),
+        ([[3, 2]], 3, [0], [1]),
+        # Someone who says only "yes" is new only against good odds.
+        ([[-1, -5]], 0.4, [], [0]),
+        ([[-8, -9]], 0.4, [], [None]),
+    ],
+)
+def test_speakers_are_assigned_together(scores, seconds, taken, expected):
+    clips = [Clip(np.zeros(1), seconds, "", 1)] * len(scores)
+    assert assign_speakers(np.array(scores, float), clips, taken) == expected

@@ -1,0 +1,153 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What the server does with each way that an answer can fail.
+
+The engine here writes given answers. `test_transcriptions.py` has the real one.
+"""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from benchmarks.vibevoice_asr.harness.checkpoints import small_tokenizer
+from vllm.entrypoints.speech_to_text.segments.passes.budget import TokenBudget
+from vllm.entrypoints.speech_to_text.segments.passes.recovery import (
+    PassEnd,
+    WindowTranscriber,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.result import (
+    TranscriptionResult,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.windows import Window
+from vllm.model_executor.models.vibevoice_asr_transcription import (
+    VibeVoiceAsrTranscription,
+)
+from vllm.sampling_params import SamplingParams
+
+pytestmark = [pytest.mark.skip_global_cleanup, pytest.mark.asyncio]
+
+RATE = 100
+TOKENIZER = small_tokenizer()
+
+
+class Engine:
+    request_id, tokenizer = "id", TOKENIZER
+
+    def __init__(self, answers, step):
+        self.answers, self.step, self.calls = iter(answers), step, []
+
+    async def generate(self, seconds, answer, params):
+        self.calls.append((seconds, TOKENIZER.decode(answer), params.temperature))
+        text = next(self.answers)
+        for start in range(0, len(text), self.step):
+            part = text[start : start + self.step]
+            output = SimpleNamespace(text=part, token_ids=[0], finish_reason=None)
+            yield SimpleNamespace(outputs=[output], prompt_token_ids=[0])
+
+
+def said(start, end, text):
+    return json.dumps({"Start": start, "End": end, "Speaker": 0, "Content": text})
+
+
+async def transcribe(seconds, *answers, step=7):
+    engine, result = Engine(answers, step), TranscriptionResult()
+    transcriber = WindowTranscriber(
+        engine,
+        VibeVoiceAsrTranscription,
+        lambda audio: len(audio) / RATE,
+        SamplingParams(temperature=0),
+        300,
+        result,
+    )
+    window = Window(np.ones(seconds * RATE, np.float32), RATE, 1000 * RATE)
+    async for event in transcriber.transcribe(window):
+        if not isinstance(event, PassEnd):
+            result.add(event)
+    assert result.text == " ".join(segment.text for segment in result.segments)
+    segments = [(s.start - 1000, s.end - 1000, s.text) for s in result.segments]
+    warnings = [(w.code, w.start - 1000, w.end - 1000) for w in result.warnings]
+    return segments, warnings, result.finish_reason, engine.calls
+
+
+async def test_segment_that_is_cut_off_is_finished_by_the_next_pass():
+    first = f"[{said(0, 30, 'One.')},{said(30, 60, 'Two and')[:-2]}"
+    *answer, calls = await transcribe(90, first, f' more."}},{said(30, 60, "Three.")}]')
+    assert answer == [
+        [(0, 30, "One."), (30, 60, "Two and more."), (60, 90, "Three.")],
+        [],
+        "stop",
+    ]
+    start = '[{"Start":0.00,"End":30.00,"Speaker":0,"Content":"Two and'
+    assert calls[1] == (60, start, 0)
+
+
+async def test_stretch_that_defeats_the_model_is_skipped():
+    stuck = f"[{said(0, 30, 'One.')},{said(30, 50, 'Two' + ' la' * 900)}"
+    again = [" la" * 900] * 7
+    *answer, _ = await transcribe(90, stuck, *again, f"[{said(0, 40, 'Three.')}]")
+    assert answer == [
+        [(0, 30, "One."), (30, 50, "Two la"), (50, 90, "Three.")],
+        [("loop", 30, 50)],
+        "repetition",
+    ]
+
+
+async def test_model_that_never_answers_is_given_up_on():
+    *answer, calls = await transcribe(300, *["[{"] * 99)
+    assert answer == [[], [("broken_off", 0, 300)], "length"]
+    assert len(calls) < 15
+
+
+@pytest.mark.parametrize("ending", ["]", ","])
+async def test_rest_of_a_long_pass_is_decoded_in_windows(ending):
+    rest = f"[{said(0, 300, 'More.')}]"
+    segments, warnings, reason, calls = await transcribe(
+        900, f"[{said(0, 100, 'One.')}{ending}", *[rest] * 3
+    )
+    assert (len(segments), segments[-1][1], warnings, reason) == (4, 900, [], "stop")
+    assert [seconds <= 300 for seconds, *_ in calls] == [False, True, True, True]
+
+
+async def test_decoding_ends_past_the_audio():
+    late = ",".join(said(t, t + 9, f"At {t}.") for t in (10.5, 20, 31))
+    *answer, _ = await transcribe(10, f"[{said(0, 10, 'One.')},{late},")
+    assert answer == [[(0, 10, "One.")], [("past_the_end", 10, 10)], "stop"]
+
+
+@pytest.mark.parametrize("step", [1, 5, 999])
+async def test_tries_count_from_the_last_progress(step):
+    def opening(i):
+        return said(i, i + 1, f"Part{i} is")[:-2]
+
+    answers = [f"[{opening(0)}"]
+    for i in range(6):
+        # A loop, a retry that loops too, and one that gets into the next segment.
+        answers[-1] += f" la{i}" * 900
+        answers += [f" la{i}" * 900, f' done."}},{opening(i + 1)} hot', ""]
+    answers[-1] = ' last."}]'
+    segments, warnings, reason, calls = await transcribe(7, *answers, step=step)
+    assert (len(segments), warnings, reason) == (7, [], "stop")
+    assert [temperature for *_, temperature in calls] == [0, *[0.2, 0.3, 0] * 6]
+    assert segments[-1][2] == "Part6 last."
+
+
+async def test_small_budget_goes_to_the_first_passes_and_a_large_one_to_all():
+    async def spend(total):
+        budget, running, grants = TokenBudget(total), set(), []
+
+        async def one_pass(number):
+            granted = await budget.take(100)
+            running.add(number)
+            await asyncio.sleep(0)
+            grants.append((min(granted, 30), len(running)))
+            running.remove(number)
+            budget.give_back(granted - grants[-1][0])
+
+        await asyncio.gather(*map(one_pass, range(4)))
+        return grants
+
+    assert await spend(70) == [(30, 1), (30, 1), (10, 1), (0, 1)]
+    assert (await spend(400))[0] == (30, 4)
