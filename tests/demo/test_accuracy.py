@@ -119,6 +119,10 @@ class TestOffline:
             s.text for s in clips["turns-2a"].segments
         ]
 
+    @pytest.mark.asyncio
+    async def test_example_runs_in_a_notebook(self, llm, clips):
+        self.test_example(llm, clips)
+
     def test_example_takes_long_files_and_goes_on_after_a_bad_one(
         self, llm, clips, tmp_path, monkeypatch, capsys
     ):

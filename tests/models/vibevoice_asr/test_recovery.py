@@ -13,15 +13,23 @@ import numpy as np
 import pytest
 
 from benchmarks.vibevoice_asr.harness.checkpoints import small_tokenizer
+from vllm.config import ModelConfig
+from vllm.entrypoints.speech_to_text.segments.answers import StreamEvents, whole_answer
+from vllm.entrypoints.speech_to_text.segments.decoding import Decoding
 from vllm.entrypoints.speech_to_text.segments.passes.budget import TokenBudget
+from vllm.entrypoints.speech_to_text.segments.passes.prefetch import Prefetched
 from vllm.entrypoints.speech_to_text.segments.passes.recovery import (
     PassEnd,
     WindowTranscriber,
 )
+from vllm.entrypoints.speech_to_text.segments.transcript import Transcript
 from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.windows import Window
+from vllm.entrypoints.speech_to_text.transcription.protocol import TranscriptionRequest
+from vllm.model_executor.models.interfaces import DiarizedTranscriptionSegment
+from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.model_executor.models.vibevoice_asr_transcription import (
     VibeVoiceAsrTranscription,
 )
@@ -151,3 +159,56 @@ async def test_small_budget_goes_to_the_first_passes_and_a_large_one_to_all():
 
     assert await spend(70) == [(30, 1), (30, 1), (10, 1), (0, 1)]
     assert (await spend(400))[0] == (30, 4)
+
+
+async def test_work_ends_though_its_reader_has_stalled():
+    ended = asyncio.Event()
+
+    async def work():
+        for item in range(1, 10_000):
+            yield item
+        ended.set()
+        raise KeyError
+
+    prefetched, items = Prefetched(work()), []
+    await asyncio.wait_for(ended.wait(), 60)
+    with pytest.raises(KeyError):
+        async for item in prefetched:
+            items.append(item)
+    assert items == list(range(1, 10_000))
+
+
+async def test_forced_text_is_read_back_and_holds_no_control_token():
+    text = 'Say "hi" \\ <|box_start|> 你好'
+    start = VibeVoiceAsrTranscription.get_answer_into_text(Segment(0, 1, "0", text))
+    assert "<|" not in start
+    assert json.loads(start + '"}]')[0]["Content"] == text
+
+
+async def test_vllms_own_diarized_parser_reads_an_answer(hf_checkpoint):
+    model = VibeVoiceAsrTranscription
+    parser_cls = model.get_streaming_diarized_parser_cls()
+    parser = parser_cls(model, ModelConfig(str(hf_checkpoint)))
+    answer = f"[{said(0, 1, '[Music]')},{said(1, 2, 'Hi.')}]"
+    assert list(parser.process_delta(answer, finished=True)) == [
+        DiarizedTranscriptionSegment(0, 1, "", "[Music]"),
+        DiarizedTranscriptionSegment(1, 2, "0", "Hi."),
+    ]
+
+
+async def test_released_classes_still_give_an_answer_and_events():
+    engine = Engine([f"[{said(0, 1, 'One.')},{said(1, 2, 'Two.')}]"], 7)
+
+    async def submit(answer, params):
+        return engine.generate(2, answer, params)
+
+    transcript = Transcript(lambda: VibeVoiceAsrTranscription.get_segment_parser(2))
+    decoding = Decoding("id", transcript, TOKENIZER, SamplingParams(), submit)
+    request = TranscriptionRequest.model_construct(response_format="json")
+    events = StreamEvents(request, decoding)
+    lines = [events.of(news=event) async for event in await decoding.start()]
+    deltas = [json.loads(line[6:])["delta"] for line in lines if line]
+    done = json.loads(events.done()[6:])
+    whole = whole_answer(request, decoding, 2)
+    assert "".join(deltas) == done["text"] == whole.text == "One. Two."
+    assert done["finish_reason"] == whole.finish_reason == "stop"

@@ -3,6 +3,7 @@
 """Transcribes files with an `LLM`, by the same steps as the server."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from vllm.outputs import RequestOutput
 from vllm.sampling_params import SamplingParams
 from vllm.utils import random_uuid
 
+from .admission import AudioAdmission
 from .passes.engine import Engine, Outputs
 from .transcriber import Transcriber, TranscriptionOptions
 from .transcript.result import TranscriptionResult
@@ -21,10 +23,19 @@ if TYPE_CHECKING:
     from vllm import LLM
 
 
+def _is_in_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop() is not None
+    except RuntimeError:
+        return False
+
+
 class OfflineTranscriber:
     def __init__(self, llm: "LLM") -> None:
         self._llm = llm
         self._transcriber = Transcriber(llm.llm_engine.vllm_config)
+        # With one file at a time, nothing has to wait its turn.
+        self._transcriber.admission = AudioAdmission(0)
         self._outputs: dict[str, asyncio.Queue[RequestOutput]] = {}
 
     async def _generate(
@@ -70,6 +81,9 @@ class OfflineTranscriber:
                 self._llm.get_default_sampling_params()
             )
             params.max_tokens = None
-        return asyncio.run(
-            self._transcribe(Path(path), TranscriptionOptions(**options))
-        )
+        work = self._transcribe(Path(path), TranscriptionOptions(**options))
+        if not _is_in_event_loop():
+            return asyncio.run(work)
+        # A notebook's thread runs a loop already, and cannot run another.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()

@@ -115,11 +115,12 @@ class Transcription:
             for segment in merger.release():
                 for added in self.result.add(segment):
                     yield added
+            self._outcome = self.result.finish_reason
         except Exception:
             self._outcome = "error"
             raise
-        self._outcome = self.result.finish_reason
-        await self.aclose()
+        finally:
+            await self.aclose()
 
     async def aclose(self) -> None:
         await self._exit_stack.aclose()
