@@ -119,6 +119,11 @@ async def test_rest_of_a_long_pass_is_decoded_in_windows(ending):
     assert [seconds <= 300 for seconds, *_ in calls] == [False, True, True, True]
 
 
+async def test_answer_in_plain_words_is_kept_and_doubted():
+    *answer, _ = await transcribe(10, "Hello there.")
+    assert answer == [[(0, 10, "Hello there.")], [("broken_off", 0, 10)], "length"]
+
+
 async def test_decoding_ends_past_the_audio():
     late = ",".join(said(t, t + 9, f"At {t}.") for t in (10.5, 20, 31))
     *answer, _ = await transcribe(10, f"[{said(0, 10, 'One.')},{late},")

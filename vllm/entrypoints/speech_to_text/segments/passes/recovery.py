@@ -63,6 +63,8 @@ class _Outcome:
     """How far a pass came, on the recording's clock."""
 
     reached: float
+    last_start: float | None = None
+    """Where its last closed segment starts."""
     cut_off: Segment | None = None
     """The segment that it stopped in. Its words are out, but it is not closed."""
     finish_reason: FinishReason = "length"
@@ -164,6 +166,7 @@ class WindowTranscriber:
                     # An earlier turn may last beyond this one, but not by much.
                     furthest = max(outcome.reached, segment.end)
                     outcome.reached = min(furthest, segment.end + _EARLY_END_S)
+                    outcome.last_start = segment.start
                     yield segment
             self._count_tokens(one_pass, counted)
 
@@ -208,6 +211,9 @@ class WindowTranscriber:
         if cut_off:
             resume = max(resume, cut_off.start - _NEGLIGIBLE_S)
         lost_from = min(resume, cut_off.start) if cut_off else resume
+        if lost_from > window.end - _NEGLIGIBLE_S and outcome.last_start is not None:
+            # The answer is unfinished, so its last segment's end is in doubt.
+            lost_from = outcome.last_start
         code = "loop" if outcome.finish_reason == "repetition" else "broken_off"
         if self.budget and self.budget.is_spent:
             code, until = "max_completion_tokens", window.end
