@@ -59,7 +59,7 @@ def save_checkpoint(folder: Path, seconds: int = 3780) -> Path:
         if "embed_tokens" not in name:
             weight.fill_(name.endswith("norm.weight"))
     codes, head = model.model.language_model.embed_tokens.weight, model.lm_head.weight
-    ids = [tokenizer.encode("\n")[-1], *tokenizer.convert_tokens_to_ids(pieces)]
+    ids = [tokenizer.encode("\n")[-1], *map(tokenizer.get_vocab().get, pieces)]
     head[ids[1:]] = codes[ids[:-1]]
     # In a roll call, each of the speakers is as likely, and a new one is not.
     for speaker in range(_SPEAKERS):

@@ -15,9 +15,14 @@ from transformers import AutoTokenizer
 from demo import accuracy
 from examples.speech_to_text.vibevoice_asr import offline
 from vllm import SamplingParams
+from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
+from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.models.vibevoice_asr_encoder import (
     AudioBatch,
     VibeVoiceAsrAudioTower,
+)
+from vllm.model_executor.models.vibevoice_asr_transcription import (
+    VibeVoiceAsrTranscription,
 )
 from vllm.multimodal.media.audio_stream import load_audio_stream
 
@@ -118,6 +123,16 @@ class TestOffline:
         assert [s.text for s in segments] == [
             s.text for s in clips["turns-2a"].segments
         ]
+
+    def test_model_with_only_the_segment_interface_takes_one_pass(
+        self, llm, clips, monkeypatch
+    ):
+        monkeypatch.delattr(VibeVoiceAsrTranscription, "get_answer_into_text")
+        self.test_example(llm, clips)
+        with pytest.raises(VLLMValidationError, match="does not take window_seconds"):
+            OfflineTranscriber(llm).transcribe(
+                accuracy.HELD_OUT / "turns-2a.flac", window_seconds=5
+            )
 
     @pytest.mark.asyncio
     async def test_example_runs_in_a_notebook(self, llm, clips):

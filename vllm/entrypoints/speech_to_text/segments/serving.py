@@ -139,7 +139,7 @@ class SegmentServing(OpenAIServingTranscription):
             self._track_usage(transcription, raw_request, exit_stack)
         for warning in warn_of_unused_fields(request):
             transcription.result.warn(warning)
-        await transcription.start(file, request.file and request.file.filename)
+        await transcription.start(file, request.file.filename if request.file else None)
         return transcription
 
     @staticmethod

@@ -177,7 +177,7 @@ class Transcriber:
                     message = f"This model does not take {name}."
                     raise VLLMValidationError(message, parameter=name)
             self._longest_pass_s(options, 1)
-            return WindowPlan(self.longest_audio_s, self._longest_audio_s, 1)
+            return WindowPlan(self.longest_audio_s, self.longest_audio_s, 1)
 
         answer_rate = self.windowed_cls.transcript_tokens_per_second
         one_pass_s = self._longest_pass_s(options, answer_rate)

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The request fields that only models which write segments act on."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -28,7 +28,10 @@ def _as_list(value: Any) -> list[Any]:
 
 
 # Given once, repeated or as a list, and one string after validation.
-Hotwords = Annotated[str | list[str] | None, AfterValidator(_join)]
+if TYPE_CHECKING:
+    Hotwords = str | None
+else:
+    Hotwords = Annotated[str | list[str] | None, AfterValidator(_join)]
 
 
 class SegmentRequestFields(OpenAIBaseModel):
