@@ -193,7 +193,7 @@ class TestCrampedServer:
             "VLLM_TRANSCRIPTION_WINDOW_S": "7",
         }
         flags = ["--data-parallel-size=2", "--api-server-count=1", "--dtype=float32"]
-        flags += ["--served-model-name=miniature", "--max-model-len=260"]
+        flags += ["--served-model-name=miniature", "--max-model-len=220"]
         with serve(miniature, *SMALL, *flags, "--max-num-queued-reqs=4", env=env) as s:
             yield s
 
@@ -213,9 +213,10 @@ class TestCrampedServer:
         ]
         assert_stream_equals(cramped, clip, answer, window_seconds=15)
         # One answer alone does not fit.
-        assert not accuracy.parse(
-            accuracy.transcribe(cramped.client, "miniature", clip)
+        chat = cramped.client.chat.completions.create(
+            model="miniature", messages=accuracy.messages(clip)
         )
+        assert chat.choices[0].finish_reason == "length"
 
     def test_operators_settings_hold(self, cramped, clips):
         before = cramped.metric("vllm:transcription_windows_total")

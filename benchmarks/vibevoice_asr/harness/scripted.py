@@ -85,7 +85,9 @@ def save(folder: Path) -> Path:
 
     # With this base, the last dimensions of a head do not turn with position.
     rope = {"rope_type": "default", "rope_theta": 1e12}
-    decoder = {**checkpoints.SMALL_DECODER, "num_hidden_layers": 1}
+    # An hour fits, with room for its transcript.
+    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 65536}
+    decoder = {**checkpoints.SMALL_DECODER, **sizes}
     model = checkpoints.random_model(
         tokenizer,
         encoder={"num_filters": 1, "depths": [0] * 7},

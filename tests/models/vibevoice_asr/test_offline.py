@@ -58,7 +58,7 @@ def generate(llm, audio):
 def test_profiling_covers_the_longest_recording(llm, encoded):
     assert encoded[0] == [60 * RATE if current_platform.is_cpu() else LONGEST]
     assert len(generate(llm, sound(LONGEST)).outputs[0].token_ids) == 1
-    with pytest.raises(VLLMValidationError, match="256.00 s.*--max-model-len"):
+    with pytest.raises(VLLMValidationError, match="256 s.*--max-model-len"):
         generate(llm, sound(LONGEST + 1))
 
 

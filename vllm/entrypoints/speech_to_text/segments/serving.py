@@ -88,7 +88,7 @@ class SegmentServing(OpenAIServingTranscription):
             "The longest recording that this server takes is %g s, and %g s in one "
             "pass.",
             self.audio_limits.longest()[0],
-            self._transcriber.longest_audio_s,
+            self._transcriber.longest_plain_pass_s(),
         )
 
     def shutdown(self) -> None:

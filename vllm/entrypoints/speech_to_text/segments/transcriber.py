@@ -88,7 +88,7 @@ class Transcriber:
             else None
         )
         limits = self.model_cls.get_audio_limits(config)
-        self.longest_audio_s = limits.max_duration_s
+        self._longest_audio_s = limits.max_duration_s
         self.limits = limits.for_windows() if self.windowed_cls else limits
         self.admission = AudioAdmission(envs.VLLM_MAX_AUDIO_INFLIGHT_S)
         self._executor = executor
@@ -151,7 +151,14 @@ class Transcriber:
                 "Shorten it, or raise --max-model-len.",
                 parameter="prompt",
             )
-        return min(seconds, self.longest_audio_s)
+        return min(seconds, self._longest_audio_s)
+
+    def longest_plain_pass_s(self) -> float:
+        """The longest recording that fits one pass, given no prompt or hotwords."""
+        model = self.windowed_cls
+        return self._longest_pass_s(
+            None, model.transcript_tokens_per_second if model else 1
+        )
 
     @cached_property
     def longest_roll_call_s(self) -> float:
@@ -177,7 +184,7 @@ class Transcriber:
                     message = f"This model does not take {name}."
                     raise VLLMValidationError(message, parameter=name)
             self._longest_pass_s(options, 1)
-            return WindowPlan(self.longest_audio_s, self.longest_audio_s, 1)
+            return WindowPlan(self._longest_audio_s, self._longest_audio_s, 1)
 
         answer_rate = self.windowed_cls.transcript_tokens_per_second
         one_pass_s = self._longest_pass_s(options, answer_rate)

@@ -22,7 +22,7 @@ from vllm.sampling_params import SamplingParams
 
 from ..transcript import FinishReason, TextDelta, Transcript
 from ..transcript.result import TranscriptionResult
-from ..transcript.windows import Window, split_window
+from ..transcript.windows import Window, rms, split_window
 from .budget import TokenBudget
 from .engine import Engine, Outputs
 from .one_pass import TranscriptionPass
@@ -68,10 +68,6 @@ class _Outcome:
     cut_off: Segment | None = None
     """The segment that it stopped in. Its words are out, but it is not closed."""
     finish_reason: FinishReason = "length"
-
-
-def _rms(audio: np.ndarray) -> float:
-    return float(np.linalg.norm(audio)) / max(1, len(audio)) ** 0.5
 
 
 @dataclass
@@ -197,7 +193,7 @@ class WindowTranscriber:
             self._windowed is not None
             and reached > window.start + _MIN_PROGRESS_S
             and rest.duration > _EARLY_END_S
-            and _rms(rest.audio) > _QUIET * _rms(window.audio)
+            and rms(rest.audio) > _QUIET * rms(window.audio)
         )
 
     def _plan_next(

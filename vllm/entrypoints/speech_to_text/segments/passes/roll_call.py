@@ -23,10 +23,12 @@ from vllm.model_executor.models.interfaces_segments import (
 from vllm.sampling_params import SamplingParams
 
 from ..transcript.speakers import Clip
+from ..transcript.windows import rms
 from .engine import Engine
 
 _GAP_S = 0.5
 _MAX_CLIP_S = 3.5
+_CLIP_RMS = 0.05
 # Clips are shortened until a call holds this many.
 _MIN_TURNS = 5
 _MAX_TURNS = 16
@@ -62,8 +64,8 @@ class RollCall:
         half_gap = self._gap[: len(self._gap) // 2]
         parts, segments, position = [], [], len(half_gap)
         for index, clip in enumerate(clips):
-            rms = np.linalg.norm(clip.audio) / max(1, len(clip.audio)) ** 0.5
-            parts += [half_gap, clip.audio * np.float32(0.05 / (rms + 1e-6)), half_gap]
+            gain = np.float32(_CLIP_RMS / (rms(clip.audio) + 1e-6))
+            parts += [half_gap, clip.audio * gain, half_gap]
             start = position / self._rate
             segments.append(Segment(start, start + clip.seconds, str(index), clip.text))
             position += len(clip.audio) + 2 * len(half_gap)

@@ -59,6 +59,10 @@ class Window:
         return replace(segment, start=start, end=end, channel=self.channel)
 
 
+def rms(audio: np.ndarray) -> float:
+    return float(np.linalg.norm(audio)) / max(1, len(audio)) ** 0.5
+
+
 def find_pause(audio: np.ndarray, sample_rate: int, max_samples: int) -> int:
     """The middle of the quietest 0.4 s shortly before sample `max_samples`.
 
