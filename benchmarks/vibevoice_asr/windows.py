@@ -106,10 +106,13 @@ def main(argv: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model, path = save_checkpoint(Path(scratch, "model")), Path(scratch, "a.wav")
         flags = ["--enforce-eager", "--dtype=float32", "--served-model-name=m", *flags]
-        with serve(model, *flags) as server:
-            _transcribe(server, _write_recording(path, 1, 0), {"window_seconds": 40})
-            for seed, (contender, minutes, fields) in enumerate(runs, 1):
-                _write_recording(path, minutes, seed)
+        for contender, minutes, fields in runs:
+            # A server of its own, or it would reuse memory that the last run freed.
+            with serve(model, *flags) as server:
+                _transcribe(
+                    server, _write_recording(path, 1, 0), {"window_seconds": 40}
+                )
+                _write_recording(path, minutes, 1)
                 before = {key: server.metric(name) for key, name in _COUNTERS.items()}
                 row = {"case": f"{minutes} min", "contender": contender}
                 cost = watch(server, partial(_transcribe, server, path, fields))

@@ -15,6 +15,7 @@ import srt
 
 from benchmarks.vibevoice_asr import accuracy as accuracy_benchmark
 from demo import accuracy, meeting
+from demo.training.vocabulary import VOICES, Script
 
 from ..models.vibevoice_asr.server import SMALL, serve
 
@@ -193,7 +194,7 @@ class TestCrampedServer:
             "VLLM_TRANSCRIPTION_WINDOW_S": "7",
         }
         flags = ["--data-parallel-size=2", "--api-server-count=1", "--dtype=float32"]
-        flags += ["--served-model-name=miniature", "--max-model-len=220"]
+        flags += ["--served-model-name=miniature", "--max-model-len=260"]
         with serve(miniature, *SMALL, *flags, "--max-num-queued-reqs=4", env=env) as s:
             yield s
 
@@ -204,19 +205,30 @@ class TestCrampedServer:
         tokens = re.findall(r"^vllm:generation_tokens_total\S+ (\S+)", metrics, re.M)
         assert len(tokens) == 2 and min(map(float, tokens)) > 20
 
-    def test_pass_that_runs_out_of_context_goes_on(self, cramped, clips):
-        clip = clips["turns-5-long"]
-        answer = meeting.transcribe(cramped.client, clip, window_seconds=15)
+    def test_pass_that_runs_out_of_context_goes_on(self, cramped):
+        phrases = [
+            "one two three four five six",
+            "seven eight nine zero up down",
+            "left right stop go yes two",
+            "hello world three one nine four",
+            "five up six down eight go left",
+        ]
+        scripts = [Script(x, VOICES[i % 2], 189) for i, x in enumerate(phrases)]
+        clip = accuracy.converse(scripts, [0.1, *[0.35] * 4, 0.1])
+        # With this prompt, the clip fits but its dense transcript does not.
+        prompt = "q" * 85
+        chat = cramped.client.chat.completions.create(
+            model="miniature", messages=accuracy.messages(clip, prompt)
+        )
+        assert chat.choices[0].finish_reason == "length"
+
+        fields = {"prompt": prompt, "window_seconds": clip.segments[-1].end + 0.2}
+        answer = meeting.transcribe(cramped.client, clip, **fields)
         assert (answer["finish_reason"], answer["warnings"]) == ("stop", [])
         assert [(s["speaker"], s["text"]) for s in answer["segments"]] == [
             (str(segment.speaker), segment.text) for segment in clip.segments
         ]
-        assert_stream_equals(cramped, clip, answer, window_seconds=15)
-        # One answer alone does not fit.
-        chat = cramped.client.chat.completions.create(
-            model="miniature", messages=accuracy.messages(clip)
-        )
-        assert chat.choices[0].finish_reason == "length"
+        assert_stream_equals(cramped, clip, answer, **fields)
 
     def test_operators_settings_hold(self, cramped, clips):
         before = cramped.metric("vllm:transcription_windows_total")
