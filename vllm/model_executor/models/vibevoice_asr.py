@@ -100,20 +100,16 @@ def _encoder_dtype(config: ModelConfig) -> torch.dtype:
     return getattr(torch, asked)
 
 
-@MULTIMODAL_REGISTRY.register_processor(
-    VibeVoiceAsrMultiModalProcessor,
-    info=VibeVoiceAsrProcessingInfo,
-    dummy_inputs=VibeVoiceAsrDummyInputsBuilder,
-)
-class VibeVoiceAsrForConditionalGeneration(
+class VibeVoiceAsrBase(
     nn.Module,
     SupportsMultiModal,
     SupportsPP,
     SupportsLoRA,
     SupportsEagle,
     SupportsEagle3,
-    VibeVoiceAsrTranscription,
 ):
+    """The tower and the decoder, which the Streaming checkpoints have too."""
+
     hf_to_vllm_mapper = WEIGHTS_MAPPER
     # vLLM runs Qwen2 decoders on its Qwen3 class.
     packed_modules_mapping = Qwen3ForCausalLM.packed_modules_mapping
@@ -219,3 +215,12 @@ class VibeVoiceAsrForConditionalGeneration(
 
     def process_weights_after_loading(self) -> None:
         self._has_weights = True
+
+
+@MULTIMODAL_REGISTRY.register_processor(
+    VibeVoiceAsrMultiModalProcessor,
+    info=VibeVoiceAsrProcessingInfo,
+    dummy_inputs=VibeVoiceAsrDummyInputsBuilder,
+)
+class VibeVoiceAsrForConditionalGeneration(VibeVoiceAsrBase, VibeVoiceAsrTranscription):
+    pass
