@@ -13,6 +13,8 @@ from vllm.lora.request import LoRARequest
 from vllm.multimodal.media.audio_stream import AudioWarning
 from vllm.utils import random_uuid
 
+from ...segments.live import LiveTranscriber
+from ...segments.passes.engine import Engine
 from .. import protocol as vllm_protocol
 from ..serving import OpenAIServingRealtime
 from .events import Event, error_event, make_event, warning_event
@@ -164,9 +166,8 @@ class EventHandler:
             await self.aclose()
 
         is_new = self._transcription is None
-        self._transcription = transcription = self._transcription or LiveTranscription(
-            self._serving.engine_client, f"rt-{self._id}-{random_uuid()}", lora_request
-        )
+        transcription = self._transcription or self._open(lora_request)
+        self._transcription = transcription
         try:
             transcription.configure(settings)
         except EventError:
@@ -176,6 +177,11 @@ class EventHandler:
         transcription.items.completes_long_items = not self.uses_vllm_events
         self._settings, self._lora_request = settings, lora_request
         return transcription
+
+    def _open(self, lora_request: LoRARequest | None) -> LiveTranscription:
+        client = self._serving.engine_client
+        engine = Engine.of(client, f"rt-{self._id}", lora_request=lora_request)
+        return LiveTranscription(LiveTranscriber.of(client), engine)
 
 
 def _decode_base64(audio: str) -> bytes:

@@ -4,16 +4,15 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.exception_handling.error_response import (
     create_error_response,
 )
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
-from vllm.lora.request import LoRARequest
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ...segments.live import LiveTranscriber, LiveWindow
+from ...segments.passes.engine import Engine
 from .audio import PacketDecoder
 from .events import Event, make_event
 from .items import ItemWriter
@@ -29,22 +28,16 @@ _PIECE_BYTES = 16384
 class LiveTranscription:
     """Holds a place in the cache's budget, from its making until `aclose`."""
 
-    def __init__(
-        self,
-        engine_client: EngineClient,
-        request_id: str,
-        lora_request: LoRARequest | None,
-    ) -> None:
-        live = LiveTranscriber.of(engine_client)
+    def __init__(self, live: LiveTranscriber, engine: Engine) -> None:
         self.has_audio = False
-        self._engine_client = engine_client
+        self._engine = engine
         self._sample_rate = live.sample_rate
         self._cutter = live.make_cutter()
         self._format = ("audio/pcm", self._sample_rate)
         self._decoder = PacketDecoder("audio/pcm", self._sample_rate, self._sample_rate)
         self._windows: list[LiveWindow] = []
         self._transcribed_until = 0.0
-        self._session = live.open(request_id, lora_request)
+        self._session = live.open(engine)
         self.items = ItemWriter(self._session)
 
     def configure(self, settings: SessionSettings) -> None:
@@ -107,8 +100,7 @@ class LiveTranscription:
             try:
                 results = await self._session.transcribe(window)
             except Exception as error:
-                if self._engine_client.errored:
-                    raise self._engine_client.dead_error from error
+                self._engine.check_running()
                 logger.exception("A window of a live session failed.")
                 cause = create_error_response(error).error.message
                 message = f"This audio was not transcribed. {cause}".strip()
