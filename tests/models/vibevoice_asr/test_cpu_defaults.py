@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Step sizes, memory and timeouts with which a CPU serves the model at full size."""
+"""Step sizes and memory with which a CPU serves the model at full size."""
 
 import pytest
 
@@ -10,7 +10,6 @@ from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.encoder_budget import MultiModalBudget
 from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
-from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 
 from .audio import RATE
 
@@ -24,7 +23,6 @@ QWEN_7B = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers":
 def configure(hf_checkpoint, monkeypatch):
     """The config that `vllm serve` makes on a machine with 24 GB."""
     monkeypatch.setattr(current_platform, "get_device_total_memory", lambda: 24 * GB)
-    monkeypatch.delenv("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", raising=False)
 
     def configure(cpus=2, decoder=QWEN_7B, **flags):
         monkeypatch.setattr(
@@ -62,11 +60,12 @@ def test_a_minute_is_profiled_and_an_hour_is_provided_for(configure):
     budget = MultiModalBudget(config, MULTIMODAL_REGISTRY, enable_cache=False)
     ((_, item),) = budget.get_dummy_encoder_profile_inputs()
     assert len(item["input_values"].data) == 60 * RATE
-    assert budget.get_encoder_budget() == 61 * 450
+    assert budget.encoder_compute_budget == 450
+    assert budget.encoder_cache_size == 61 * 450
 
-    # 1.4 GB of samples, and 0.6 GB of embeddings.
+    # 1.5 GB of samples, and 0.2 GB of embeddings.
     reserved = (0.92 - config.cache_config.gpu_memory_utilization) * 24 * GB
-    assert reserved == pytest.approx(2 * GB, rel=0.01)
+    assert reserved == pytest.approx(1.7 * GB, rel=0.01)
 
 
 def test_memory_follows_the_operator(configure):
@@ -77,20 +76,12 @@ def test_memory_follows_the_operator(configure):
     assert 0.91 < utilization(mm_processor_kwargs={"chunk_length": 60}) < 0.92
 
 
-def test_a_step_has_time_to_encode_the_longest_recording(configure, monkeypatch):
-    monkeypatch.setattr(MultiprocExecutor, "_init_executor", lambda self: None)
-    monkeypatch.setattr(
-        MultiprocExecutor, "collective_rpc", lambda *_, timeout, **__: timeout
-    )
+def test_encoder_cache_follows_the_operator(configure):
+    def size(**flags):
+        return configure(**flags).scheduler_config.encoder_cache_size
 
-    def timeouts():
-        executor = MultiprocExecutor(configure())
-        executor.output_rank = 0
-        return {executor.execute_model(None), executor.sample_tokens(None)}
-
-    assert timeouts() == {300 + 4 * 3660}
-    monkeypatch.setenv("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "7")
-    assert timeouts() == {7}
+    assert size(encoder_cache_size=900) == 900
+    assert size(mm_processor_kwargs={"chunk_length": 600}) == 10 * 450
 
 
 def test_a_gpu_keeps_vllms_defaults(configure, monkeypatch):
@@ -98,4 +89,3 @@ def test_a_gpu_keeps_vllms_defaults(configure, monkeypatch):
     config = configure()
     assert config.scheduler_config.max_num_batched_tokens == 2048
     assert config.cache_config.gpu_memory_utilization is None
-    assert config.parallel_config.execute_model_timeout_seconds is None

@@ -8,7 +8,6 @@ from torch._dynamo.utils import counters
 from vllm import SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.models.vibevoice_asr_encoder import VibeVoiceAsrAudioTower
-from vllm.platforms import current_platform
 
 from . import reference
 from .audio import HOP, RATE, sound, user
@@ -55,8 +54,8 @@ def generate(llm, audio):
     return llm.generate(inputs, SamplingParams(max_tokens=1))[0]
 
 
-def test_profiling_covers_the_longest_recording(llm, encoded):
-    assert encoded[0] == [60 * RATE if current_platform.is_cpu() else LONGEST]
+def test_profiling_covers_a_step_of_the_longest_items(llm, encoded):
+    assert encoded[0] == [60 * RATE] * (CONTEXT // 450)
     assert len(generate(llm, sound(LONGEST)).outputs[0].token_ids) == 1
     with pytest.raises(VLLMValidationError, match="256 s.*--max-model-len"):
         generate(llm, sound(LONGEST + 1))

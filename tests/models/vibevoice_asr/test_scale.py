@@ -3,14 +3,11 @@
 """Parallel serving, LoRA, quantised decoders and speculation."""
 
 import copy
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 import regex as re
-import torch
-from safetensors.torch import save_file
 
 from vllm.config import ModelConfig
 from vllm.model_executor.layers.linear import LinearBase
@@ -20,23 +17,17 @@ from vllm.model_executor.models.interfaces import supports_eagle3
 from vllm.model_executor.models.vibevoice_asr import (
     VibeVoiceAsrForConditionalGeneration,
 )
-from vllm.platforms import current_platform
 
 from . import reference
+from .adapters import save_adapter
 from .audio import HOP, RATE, encode, sound, user
 from .meta_model import meta_model
-from .server import SMALL, serve
+from .server import SMALL, needs_two_devices, serve
 from .test_chat import chat, largest_error
 
 FLAGS = [*SMALL, "--dtype=float32", "--max-model-len=1024"]
-# The first has fewer frames than there are ranks, and the last more than 2 x 58.
-AUDIOS = [sound(n, seed=n) for n in (900, 5 * HOP + 1, RATE, 131 * HOP)]
-RANK, ALPHA = 16, 32
-
-needs_two_devices = pytest.mark.skipif(
-    not current_platform.is_cpu() and current_platform.device_count() < 2,
-    reason="needs two devices",
-)
+# The first has fewer frames than there are ranks, and the last is two items.
+AUDIOS = [sound(n, seed=n) for n in (900, 5 * HOP + 1, RATE, 531 * HOP)]
 
 
 def assert_equals_single_process(parallel, single):
@@ -77,22 +68,8 @@ def test_data_parallel(hf_checkpoint, server):
 @pytest.fixture(scope="module")
 def adapter(tmp_path_factory, reference_model):
     """A folder as Microsoft's fine-tuning script saves it, and the merged model."""
-    folder, merged = tmp_path_factory.mktemp("lora"), copy.deepcopy(reference_model)
-    generator, tensors = torch.Generator().manual_seed(0), {}
-    for name, layer in merged.named_modules():
-        if "language_model" in name and name.endswith("_proj"):
-            a = 0.05 * torch.randn(RANK, layer.in_features, generator=generator)
-            b = 0.1 * torch.randn(layer.out_features, RANK, generator=generator)
-            layer.weight.data += ALPHA / RANK * b @ a
-            tensors[f"base_model.model.{name}.lora_A.weight"] = a
-            tensors[f"base_model.model.{name}.lora_B.weight"] = b
-    assert min(tensors).startswith("base_model.model.model.language_model.layers.0.")
-    save_file(tensors, folder / "adapter_model.safetensors")
-    targets = sorted({name.split(".")[-3] for name in tensors})
-    config = {"peft_type": "LORA", "r": RANK, "lora_alpha": ALPHA}
-    config["target_modules"] = targets
-    (folder / "adapter_config.json").write_text(json.dumps(config))
-    return folder, merged
+    folder = tmp_path_factory.mktemp("lora")
+    return folder, save_adapter(copy.deepcopy(reference_model), folder)
 
 
 @pytest.mark.slow_test

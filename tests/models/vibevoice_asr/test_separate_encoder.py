@@ -19,7 +19,8 @@ def test_decoder_answers_from_another_servers_embeddings(
     hf_checkpoint, reference_model, tmp_path
 ):
     model = shutil.copytree(hf_checkpoint, tmp_path / "model")
-    sent, unsent = sound(3 * RATE, seed=1), sound(3 * RATE, seed=2)
+    # The one that is sent is two items.
+    sent, unsent = sound(61 * RATE, seed=1), sound(3 * RATE, seed=2)
     # The CPU runner refuses `ec_producer`, which leaves the decoder out.
     with serve(model, *FLAGS, encoder_cache_flag("ec_both", tmp_path)) as encoder:
         create = encoder.client.audio.transcriptions.create

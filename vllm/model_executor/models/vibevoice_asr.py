@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Inference-only VibeVoice-ASR, in Microsoft's original layout or the -HF one.
 
-An audio tower turns a whole recording into 7.5 embeddings a second, and a Qwen2
+An audio tower turns a recording into 7.5 embeddings a second, and a Qwen2
 decoder reads them and writes who said what, and when, as JSON.
 """
 
@@ -55,13 +55,15 @@ from .vibevoice_asr_weights import WEIGHTS_MAPPER, check_tower_weight, check_wei
 
 class VibeVoiceAsrAudioInputs(TensorSchema):
     """Dimensions:
-    - b: Number of recordings
-    - t: Number of samples, which differs between recordings
+    - b: Number of items
+    - t: Number of samples, which differs between items
     """
 
     input_values: Annotated[
         torch.Tensor | list[torch.Tensor], TensorShape("b", "t", dynamic_dims={"t"})
     ]
+    context_frames: Annotated[torch.Tensor | None, TensorShape("b")]
+    """How many of an item's first frames are only left context for the rest."""
 
 
 @cache
@@ -157,7 +159,9 @@ class VibeVoiceAsrBase(
     ) -> VibeVoiceAsrAudioInputs | None:
         if (input_values := kwargs.get("input_values")) is None:
             return None
-        return VibeVoiceAsrAudioInputs(input_values=input_values)
+        return VibeVoiceAsrAudioInputs(
+            input_values=input_values, context_frames=kwargs.get("context_frames")
+        )
 
     def _encode_shared(self, batch: AudioBatch) -> torch.Tensor:
         """Give each tensor rank an equal span of frames, even of one recording."""
@@ -174,9 +178,12 @@ class VibeVoiceAsrBase(
             return []
         batch = AudioBatch(list(audio.input_values), self.audio_tower.hop_length)
         encode = self._encode_shared if self.share_encoding else self.audio_tower
-        # Copies, or the encoder cache would keep a whole batch alive for one item.
         items = encode(batch).split(batch.lengths)
-        return tuple(item.to(self.dtype, copy=len(items) > 1) for item in items)
+        if audio.context_frames is not None:
+            contexts = audio.context_frames.tolist()
+            items = [item[context:] for item, context in zip(items, contexts)]
+        # Copies, or the encoder cache would keep a whole batch alive for one item.
+        return tuple(item.to(self.dtype, copy=True) for item in items)
 
     def forward(
         self,

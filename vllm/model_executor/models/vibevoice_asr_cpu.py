@@ -2,16 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Sizes VibeVoice-ASR's engine steps and memory for a CPU.
 
-With vLLM's defaults, a few cores would take over half an hour to profile the 7B
-decoder and an hour of audio, and would time out on a recording of a minute.
+With vLLM's defaults, a few cores would take over 20 minutes to profile the 7B
+decoder, and the KV cache would leave no memory for a long recording.
 """
 
-import math
 from typing import TYPE_CHECKING, cast
 
 import torch
 
-from vllm import envs
 from vllm.logger import init_logger
 from vllm.platforms import current_platform
 from vllm.transformers_utils.processors.vibevoice_asr import (
@@ -34,10 +32,9 @@ _STEP_FLOP_PER_CPU = 0.85e12
 _TOKEN_MULTIPLE = 64
 # The warm-up runs three tokens for each sequence, so it stays shorter than a step.
 _TOKENS_PER_SEQ = 8
-# One core encodes a second of audio in about a second. This allows for a busy one.
-_TIMEOUT_PER_AUDIO_SECOND = 4
-# Decoded and scaled in the front end, and one each in the engine core and worker.
-_WAVEFORM_COPIES = 4
+# Decoded and scaled in the front end. The engine core and the worker each have the
+# items, which overlap by 15%.
+_WAVEFORM_COPIES = 2 + 2 * 1.15
 
 
 def _runs_on_cpu(config: "ModelConfig") -> bool:
@@ -60,14 +57,14 @@ def get_cpu_batch_limits(config: "ModelConfig") -> tuple[int, int] | None:
 def _recording_bytes(config: "ModelConfig", samples: int) -> int:
     """The memory that a recording takes in all processes while it is encoded."""
     frames = VibeVoiceAsrAudioProcessor.from_model_config(config).num_frames(samples)
-    # The tower's output, in float32 at most, and its copy in the encoder cache.
-    value_bytes = 4 + cast(torch.dtype, config.dtype).itemsize
+    # The encoder cache is filled only as it is used, so profiling does not see it.
+    value_bytes = cast(torch.dtype, config.dtype).itemsize
     embeddings = frames * config.get_hidden_size() * value_bytes
-    return _WAVEFORM_COPIES * 4 * samples + embeddings
+    return int(_WAVEFORM_COPIES * 4 * samples) + embeddings
 
 
 def apply_cpu_defaults(vllm_config: "VllmConfig") -> None:
-    """Allow memory and time for the longest recording, which is not profiled."""
+    """Allow memory for the longest recording, of which one item is profiled."""
     if not _runs_on_cpu(vllm_config.model_config):
         return
     longest = LongestRecording.of(vllm_config.model_config)
@@ -87,11 +84,4 @@ def apply_cpu_defaults(vllm_config: "VllmConfig") -> None:
             format_gib(reserved),
             longest.seconds,
             longest.setting,
-        )
-
-    if not envs.is_set("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"):
-        # A recording is encoded in one step.
-        vllm_config.parallel_config.execute_model_timeout_seconds = (
-            envs.VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS
-            + math.ceil(_TIMEOUT_PER_AUDIO_SECOND * longest.seconds)
         )

@@ -2,20 +2,28 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Checks a VibeVoice-ASR config, and sets what it needs to run with no flags."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from vllm.logger import init_logger
 from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
 from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.transformers_utils.processors.vibevoice_asr import (
+    LongestRecording,
+    VibeVoiceAsrAudioProcessor,
+)
 from vllm.transformers_utils.repo_utils import file_or_path_exists, resolve_revision
 from vllm.transformers_utils.utils import maybe_model_redirect
 
 if TYPE_CHECKING:
-    from vllm.config import ModelConfig
+    from vllm.config import ModelConfig, VllmConfig
 
 logger = init_logger(__name__)
 
-_OUR_CLASS = "VibeVoiceAsrForConditionalGeneration"
+_OUR_CLASSES = (
+    "VibeVoiceAsrForConditionalGeneration",
+    "VibeVoiceAsrStreamingForConditionalGeneration",
+)
 _TOKENIZER = "Qwen/Qwen2.5-7B"
 _END_TOKENS = ("<|im_end|>", "<|endoftext|>")
 _QUANTIZE_AT_START = (
@@ -56,12 +64,12 @@ def _find_tokenizer(config: "ModelConfig") -> None:
     logger.info("The checkpoint has no tokenizer. Using %s.", config.tokenizer)
 
 
-def _default_generation(config: "ModelConfig") -> None:
+def _default_generation(config: "ModelConfig", end_tokens: Sequence[str]) -> None:
     defaults: dict[str, object] = {}
     if not config.skip_tokenizer_init:
         # Neither layout lists both, and their ids are the tokenizer's to say.
         tokenizer = cached_tokenizer_from_config(config)
-        defaults["eos_token_id"] = tokenizer.convert_tokens_to_ids(list(_END_TOKENS))
+        defaults["eos_token_id"] = tokenizer.convert_tokens_to_ids(list(end_tokens))
     if config.generation_config == "auto":
         # vLLM ignores `do_sample`, and -HF's 32,768 tokens would cut a dense hour.
         defaults |= {"temperature": 0.0, "max_new_tokens": config.max_model_len}
@@ -69,7 +77,7 @@ def _default_generation(config: "ModelConfig") -> None:
 
 
 def is_replaced_by_plugin(config: "ModelConfig") -> bool:
-    return config._model_info.architecture != _OUR_CLASS
+    return config._model_info.architecture not in _OUR_CLASSES
 
 
 def apply_vibevoice_asr_defaults(config: "ModelConfig") -> None:
@@ -81,9 +89,25 @@ def apply_vibevoice_asr_defaults(config: "ModelConfig") -> None:
             config._model_info.architecture,
         )
         return
-    _check_quantization(config)
     _find_tokenizer(config)
-    _default_generation(config)
+    apply_family_defaults(config, _END_TOKENS)
+
+
+def apply_family_defaults(config: "ModelConfig", end_tokens: Sequence[str]) -> None:
+    """What the Streaming checkpoints need too."""
+    _check_quantization(config)
+    _default_generation(config, end_tokens)
     if config.original_max_model_len is None:
         # Start with the context that fits the device, instead of not starting.
         config.original_max_model_len = -1
+
+
+def apply_encoder_cache_default(vllm_config: "VllmConfig") -> None:
+    """Keep all items of the longest recording, for a request that has it again."""
+    config, scheduler = vllm_config.model_config, vllm_config.scheduler_config
+    # An unset size has become that of a step by now.
+    is_unset = scheduler.encoder_cache_size == scheduler.max_num_batched_tokens
+    if is_unset and not is_replaced_by_plugin(config):
+        processor = VibeVoiceAsrAudioProcessor.from_model_config(config)
+        frames = processor.num_frames(LongestRecording.of(config).samples)
+        scheduler.encoder_cache_size = max(frames, scheduler.max_num_batched_tokens)

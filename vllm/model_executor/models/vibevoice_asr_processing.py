@@ -4,16 +4,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
-from typing import cast
+from itertools import chain, takewhile
+from typing import Any, cast
 
 import numpy as np
+import torch
 from transformers import BatchFeature
 
 from vllm.config import ModelConfig
 from vllm.config.multimodal import MultiModalDummyOptions
 from vllm.exceptions import VLLMValidationError
-from vllm.inputs import MultiModalDataDict
+from vllm.inputs import MultiModalDataDict, MultiModalInput
 from vllm.multimodal.audio import AudioSpec, normalize_audio
 from vllm.multimodal.inputs import (
     AudioItem,
@@ -22,27 +23,34 @@ from vllm.multimodal.inputs import (
 )
 from vllm.multimodal.media.audio_limits import OperatorLimits
 from vllm.multimodal.media.audio_stream.channels import mix_to_mono
-from vllm.multimodal.parse import MultiModalDataItems, MultiModalDataParser
+from vllm.multimodal.parse import (
+    AudioProcessorItems,
+    ModalityDataItems,
+    MultiModalDataItems,
+    MultiModalDataParser,
+)
 from vllm.multimodal.processing import (
     BaseDummyInputsBuilder,
     BaseMultiModalProcessor,
     BaseProcessingInfo,
+    ProcessorInputs,
     PromptReplacement,
     PromptUpdate,
     PromptUpdateDetails,
+    TimingContext,
 )
 from vllm.multimodal.processing.processor import (
     MultiModalPromptUpdates,
     PlaceholderFeaturesInfo,
 )
-from vllm.platforms import current_platform
 from vllm.transformers_utils.processors.vibevoice_asr import (
     LongestRecording,
     VibeVoiceAsrAudioProcessor,
     get_audio_limits,
 )
+from vllm.utils.collection_utils import is_list_of
 
-from .vibevoice_asr_encoder import MAX_CPU_FRAMES
+from .vibevoice_asr_items import AudioSpan, RecordingSplitter
 
 FRAME_TOKEN = "<|box_start|>"
 _END_TOKEN = "<|object_ref_end|>"
@@ -78,6 +86,12 @@ class VibeVoiceAsrDataParser(MultiModalDataParser):
         mono = normalize_audio(samples, AudioSpec(target_channels=1))
         return np.asarray(mono), rate
 
+    def _parse_audio_data(self, data: Any) -> ModalityDataItems[Any, Any] | None:
+        # Items that miss the processor cache come here a second time.
+        if is_list_of(data, AudioSpan):
+            return AudioProcessorItems(cast(list, data))
+        return super()._parse_audio_data(data)
+
 
 class VibeVoiceAsrProcessingInfo(BaseProcessingInfo):
     def get_audio_processor(self) -> VibeVoiceAsrAudioProcessor:
@@ -94,10 +108,15 @@ class VibeVoiceAsrProcessingInfo(BaseProcessingInfo):
         config = self.ctx.model_config
         return LongestRecording.of(config, min(seq_len, config.max_model_len)).samples
 
+    def get_max_item_samples(self, seq_len: int) -> int:
+        processor = self.get_audio_processor()
+        item = processor.item_frames * processor.hop_length
+        return min(item, self.get_max_audio_samples(seq_len))
+
     def get_mm_max_tokens_per_item(
         self, seq_len: int, mm_counts: Mapping[str, int]
     ) -> Mapping[str, int]:
-        samples = self.get_max_audio_samples(seq_len)
+        samples = self.get_max_item_samples(seq_len)
         return {"audio": self.get_audio_processor().num_frames(samples)}
 
     def get_frame_token_id(self) -> int:
@@ -122,14 +141,8 @@ class VibeVoiceAsrDummyInputsBuilder(
         mm_counts: Mapping[str, int],
         mm_options: MultiModalDummyOptions,
     ) -> MultiModalDataDict:
-        length = self.info.get_max_audio_samples(seq_len)
-        if current_platform.is_cpu():
-            # A longer recording takes the encoders no more workspace, only more
-            # time. `vibevoice_asr_cpu` reserves memory for the recording itself.
-            hop_length = self.info.get_audio_processor().hop_length
-            length = min(length, MAX_CPU_FRAMES * hop_length)
         audios = self._get_dummy_audios(
-            length=length,
+            length=self.info.get_max_item_samples(seq_len),
             num_audios=mm_counts.get("audio", 0),
             overrides=mm_options.get("audio"),
         )
@@ -138,7 +151,7 @@ class VibeVoiceAsrDummyInputsBuilder(
 
 @dataclass(slots=True)
 class _Frames(PromptUpdateDetails):
-    """A recording's replacement. The processor cache keeps its duration with it."""
+    """An item's replacement, which is cached with its whole recording's duration."""
 
     seconds: float = 0.0
 
@@ -146,18 +159,71 @@ class _Frames(PromptUpdateDetails):
 class VibeVoiceAsrMultiModalProcessor(
     BaseMultiModalProcessor[VibeVoiceAsrProcessingInfo]
 ):
+    def __init__(
+        self,
+        info: VibeVoiceAsrProcessingInfo,
+        dummy_inputs: BaseDummyInputsBuilder[VibeVoiceAsrProcessingInfo],
+    ) -> None:
+        super().__init__(info, dummy_inputs)
+        self._splitter = RecordingSplitter(info.ctx.model_config)
+
+    def apply(
+        self, inputs: ProcessorInputs, timing_ctx: TimingContext
+    ) -> MultiModalInput:
+        """Go on as if the prompt had each recording's items, with a marker each."""
+        recordings = inputs.mm_data_items.get("audio", AudioProcessorItems([]))
+        if not isinstance(recordings, AudioProcessorItems):
+            raise VLLMValidationError(
+                "VibeVoice-ASR takes audio, not embeddings.", parameter="audio"
+            )
+        frame = self.info.get_frame_token_id()
+        if (marks := inputs.prompt.count(frame)) != len(recordings):
+            raise VLLMValidationError(
+                f"The prompt has the audio marker {FRAME_TOKEN} {marks} times, for "
+                f"{len(recordings)} recordings. Each takes one {AUDIO_PLACEHOLDER}.",
+                parameter="audio",
+            )
+        if not recordings:
+            return super().apply(inputs, timing_ctx)
+
+        with timing_ctx.record("get_mm_hashes"):
+            hashes = inputs.mm_hashes_override or self._get_mm_hashes(inputs)
+        splits = [
+            self._splitter.split(audio, mm_hash, inputs.cache)
+            for audio, mm_hash in zip(recordings.get_all(), hashes["audio"])
+        ]
+        counts = map(len, splits)
+        prompt: list[int] = []
+        for token in inputs.prompt:
+            prompt += [token] * (next(counts) if token == frame else 1)
+        item_hashes, spans = zip(*chain.from_iterable(splits))
+        inputs = replace(
+            inputs,
+            prompt=prompt,
+            mm_data_items=MultiModalDataItems(audio=AudioProcessorItems(spans)),
+            mm_hashes_override={"audio": list(item_hashes)},
+        )
+        return super().apply(inputs, timing_ctx)
+
     def _call_hf_processor(
         self, hf_data: Mapping[str, object], hf_kwargs: Mapping[str, object]
     ) -> BatchFeature:
         # Not through the context, which would cast the samples to the model's dtype.
-        processor = self.info.get_audio_processor()
-        audios = cast(Sequence[np.ndarray], hf_data["audio"])
-        return BatchFeature({"input_values": [processor(audio) for audio in audios]})
+        spans = cast(Sequence[AudioSpan], hf_data["audio"])
+        return BatchFeature(
+            {
+                "input_values": [span.get_input_values() for span in spans],
+                "context_frames": torch.tensor([span.context_frames for span in spans]),
+            }
+        )
 
     def _get_mm_fields_config(
         self, hf_inputs: BatchFeature, hf_processor_mm_kwargs: Mapping[str, object]
     ) -> Mapping[str, MultiModalFieldConfig]:
-        return {"input_values": MultiModalFieldConfig.batched("audio")}
+        return {
+            "input_values": MultiModalFieldConfig.batched("audio"),
+            "context_frames": MultiModalFieldConfig.batched("audio", keep_on_cpu=True),
+        }
 
     def _get_prompt_updates(
         self,
@@ -165,20 +231,11 @@ class VibeVoiceAsrMultiModalProcessor(
         hf_processor_mm_kwargs: Mapping[str, object],
         out_mm_kwargs: MultiModalKwargsItems,
     ) -> Sequence[PromptUpdate]:
-        processor = self.info.get_audio_processor()
         frame = [self.info.get_frame_token_id()]
 
         def replacement(item_idx: int) -> _Frames:
-            item = out_mm_kwargs["audio"][item_idx]
-            if "input_values" not in item:
-                raise VLLMValidationError(
-                    "VibeVoice-ASR takes audio, not embeddings.", parameter="audio"
-                )
-            samples = len(item["input_values"].data)
-            return _Frames(
-                frame * processor.num_frames(samples),
-                seconds=samples / processor.sampling_rate,
-            )
+            span: AudioSpan = mm_items["audio"][item_idx]
+            return _Frames(frame * span.num_tokens, seconds=span.recording.seconds)
 
         return [PromptReplacement("audio", frame, replacement)]
 
@@ -202,13 +259,6 @@ class VibeVoiceAsrMultiModalProcessor(
         frame = self.info.get_frame_token_id()
         items = mm_prompt_updates.get("audio", [])
         marks = [i for i, token in enumerate(token_ids) if token == frame]
-        if len(marks) != len(items):
-            raise VLLMValidationError(
-                f"The prompt has the audio marker {FRAME_TOKEN} {len(marks)} times, "
-                f"for {len(items)} recordings. Each takes one {AUDIO_PLACEHOLDER}.",
-                parameter="audio",
-            )
-
         filled = list(token_ids)
         ends = [*marks[1:], len(token_ids)]
         for mark, end, (update,) in reversed(list(zip(marks, ends, items))):

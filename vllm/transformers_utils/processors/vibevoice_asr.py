@@ -33,7 +33,7 @@ def _checkpoint_settings(model: str, revision: str | None) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class VibeVoiceAsrAudioProcessor:
-    """The settings have the names of Transformers' feature extractor."""
+    """Settings that Transformers' feature extractor has too go by its names."""
 
     hop_length: int
     chunk_length: float = 3660
@@ -42,13 +42,17 @@ class VibeVoiceAsrAudioProcessor:
     normalize_audio: bool = True
     target_dB_FS: float = -25
     eps: float = 1e-6
+    item_length: float = 60
+    """The seconds of a recording that the engine encodes as one item. A step cannot
+    take less, and each further item repeats the encoders' left context."""
 
     def __post_init__(self) -> None:
-        seconds = self.chunk_length
-        if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
-            raise ValueError(
-                f"chunk_length must be a positive number of seconds, not {seconds!r}."
-            )
+        for name in ("chunk_length", "item_length"):
+            seconds = getattr(self, name)
+            if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+                raise ValueError(
+                    f"{name} must be a positive number of seconds, not {seconds!r}."
+                )
 
     @classmethod
     def from_model_config(cls, config: "ModelConfig") -> "VibeVoiceAsrAudioProcessor":
@@ -64,6 +68,10 @@ class VibeVoiceAsrAudioProcessor:
 
     def num_frames(self, num_samples: int) -> int:
         return -(-num_samples // self.hop_length)
+
+    @property
+    def item_frames(self) -> int:
+        return self.num_frames(math.ceil(self.item_length * self.sampling_rate))
 
     def __call__(self, audio: np.ndarray) -> torch.Tensor:
         """Scale a whole mono recording to the trained loudness."""
@@ -89,7 +97,7 @@ class VibeVoiceAsrAudioProcessor:
 
 
 def get_audio_limits(config: "ModelConfig", seq_len: int | None = None) -> AudioLimits:
-    """The limits on one pass, whose longest recording is the one that is profiled.
+    """The limits on one pass.
 
     Keep the result only once the engine has started: `max_model_len` shrinks to
     fit after profiling.

@@ -16,7 +16,6 @@ from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.model_loader import get_model_cls
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.cache import MultiModalProcessorOnlyCache
-from vllm.platforms import current_platform
 from vllm.renderers.hf import safe_apply_chat_template
 
 from ...vibevoice_asr import published, reference
@@ -34,7 +33,9 @@ def processor_for(folder, **settings):
 
 @pytest.fixture(scope="module")
 def processor(hf_checkpoint):
-    return processor_for(hf_checkpoint, dtype="bfloat16")
+    # Items this short split most of the longer test recordings.
+    settings = {"mm_processor_kwargs": {"item_length": 5}}
+    return processor_for(hf_checkpoint, dtype="bfloat16", **settings)
 
 
 def process(processor, prompt, audios, **options):
@@ -143,7 +144,7 @@ def test_each_item_gets_its_own_frames_and_duration(processor, tokenizer, seed):
 
 def test_frames_are_counted_in_integers(processor):
     result = process(processor, MARK, [np.zeros(30_323_201, np.float32)])
-    assert result["mm_placeholders"]["audio"][0].length == 9477
+    assert sum(place.length for place in result["mm_placeholders"]["audio"]) == 9477
 
 
 def click():
@@ -212,8 +213,8 @@ def test_bad_input_is_named(processor, prompt, audios, cause):
         ),
     ],
 )
-def test_what_is_profiled_is_the_longest_that_is_accepted(
-    hf_checkpoint, tmp_path, monkeypatch, settings, stored, samples, setting
+def test_what_is_profiled_is_the_longest_item_that_is_accepted(
+    hf_checkpoint, tmp_path, settings, stored, samples, setting
 ):
     folder = shutil.copytree(hf_checkpoint, tmp_path / "model")
     if stored:
@@ -222,19 +223,24 @@ def test_what_is_profiled_is_the_longest_that_is_accepted(
         (folder / "processor_config.json").write_text(json.dumps(config))
     processor = processor_for(folder, **settings)
 
-    # A CPU stops at a minute, past which its encoders need no more workspace.
-    for is_cpu, profiled in ((True, min(samples, 60 * RATE)), (False, samples)):
-        monkeypatch.setattr(current_platform, "is_cpu", lambda answer=is_cpu: answer)
-        dummy = processor.get_dummy_mm_inputs({"audio": 1})
-        assert len(dummy["mm_kwargs"]["audio"][0]["input_values"].data) == profiled
+    profiled = min(samples, 60 * RATE)
+    dummy = processor.get_dummy_mm_inputs({"audio": 1})
+    (item,) = dummy["mm_kwargs"]["audio"]
+    assert len(item["input_values"].data) == profiled
     context = processor.info.ctx.model_config.max_model_len
     budget = processor.info.get_mm_max_tokens_per_item(context, {"audio": 1})
     assert budget["audio"] == dummy["mm_placeholders"]["audio"][0].length
-    assert budget["audio"] == -(-samples // HOP)
+    assert budget["audio"] == -(-profiled // HOP)
 
     raised = {"hf_processor_mm_kwargs": {"chunk_length": 10**6}}
     with pytest.raises(VLLMValidationError, match=f"limit is.*{setting}"):
         process(processor, MARK, [np.zeros(samples + 1, np.float32)], **raised)
+
+
+def test_embeddings_are_refused(hf_checkpoint):
+    processor = processor_for(hf_checkpoint, enable_mm_embeds=True)
+    with pytest.raises(VLLMValidationError, match="not embeddings"):
+        process(processor, MARK, torch.zeros(1, 3, 128))
 
 
 def test_limit_follows_a_context_that_shrank_to_fit(hf_checkpoint):
