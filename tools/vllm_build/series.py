@@ -4,6 +4,7 @@
 
 A patch holds edits to upstream's files only. Its `Adds:` trailers are globs of
 our files that belong to the same pull request, and the export joins the two.
+A file that several patches claim belongs to the last of them.
 A patch with the trailer `Export: no` serves this project alone, and is left out.
 """
 
@@ -37,7 +38,13 @@ def save_patches() -> None:
     checkout.mark_saved()
 
 
-def _claimed(globs: list[str]) -> list[Path]:
+def _message_lines(patch: Path) -> list[str]:
+    return patch.read_text().split("\n---\n")[0].splitlines()
+
+
+def _claimed(patch: Path) -> list[Path]:
+    trailers = (line for line in _message_lines(patch) if line.startswith(_TRAILER))
+    globs = [line.removeprefix(_TRAILER) for line in trailers]
     ours = checkout.our_files()
     for glob in globs:
         if not any(fnmatch(str(path), glob) for path in ours):
@@ -49,7 +56,7 @@ def exported_patches() -> list[Path]:
     return [
         patch
         for patch in checkout.patch_files()
-        if _NOT_EXPORTED not in patch.read_text().split("\n---\n")[0].splitlines()
+        if _NOT_EXPORTED not in _message_lines(patch)
     ]
 
 
@@ -58,11 +65,12 @@ def export(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
         git("clone", "-q", "--shared", "-b", RELEASE_TAG, CHECKOUT, tree)
+        owners = {path: p for p in exported_patches() for path in _claimed(p)}
         for patch in exported_patches():
             git("am", "-q", "--keep-non-patch", patch, cwd=tree)
             lines = git("log", "-1", "--format=%B", cwd=tree).splitlines()
             trailers = [line for line in lines if line.startswith(_TRAILER)]
-            for path in _claimed([line.removeprefix(_TRAILER) for line in trailers]):
+            for path in (path for path, owner in owners.items() if owner == patch):
                 (tree / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(ROOT / path, tree / path)
             message = "\n".join(line for line in lines if line not in trailers)

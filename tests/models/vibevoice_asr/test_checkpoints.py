@@ -110,13 +110,10 @@ def test_unknown_tensor_is_an_error(load, original_checkpoint, name):
         load({**weights, name: torch.zeros(128)})
 
 
-@pytest.mark.parametrize(
-    ("repo", "reason"),
-    [("VibeVoice-ASR-BitNet", "quantiser"), ("VibeVoice-ASR-Streaming-7B", "prompt")],
-)
-def test_published_relatives_are_refused(repo, reason, tmp_path):
-    with pytest.raises(ValueError, match=reason):
-        ModelConfig(str(published.copy_files(repo, ["config.json"], tmp_path)))
+def test_published_bitnet_is_refused(tmp_path):
+    published.copy_files("VibeVoice-ASR-BitNet", ["config.json"], tmp_path)
+    with pytest.raises(ValueError, match="quantiser"):
+        ModelConfig(str(tmp_path))
 
 
 def edited(checkpoint, folder, **changes):
@@ -129,7 +126,7 @@ def edited(checkpoint, folder, **changes):
     ("architecture", "reason"),
     [
         ("VibeVoiceForConditionalGeneration", "text-to-speech"),
-        ("VibeVoiceForASRStreamingTraining", "another prompt"),
+        ("VibeVoiceStreamingForConditionalGenerationInference", "text-to-speech"),
     ],
 )
 def test_relatives_are_refused(original_checkpoint, tmp_path, architecture, reason):

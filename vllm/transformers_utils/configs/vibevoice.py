@@ -16,6 +16,7 @@ from transformers import (
 _ARCHITECTURE = "VibeVoiceForASRTraining"
 # What Microsoft's inference class writes when it saves a merged fine-tune.
 _SAVED_ARCHITECTURE = "VibeVoiceASRForConditionalGeneration"
+_STREAMING_ARCHITECTURE = "VibeVoiceForASRStreamingTraining"
 
 # BitNet's config does not name its quantisation. Its decoder gives it away.
 _BITNET_DECODER = {
@@ -34,11 +35,6 @@ _FIXED_ENCODER_SETTINGS = {
 
 
 def _refuse_relatives(architecture: str, decoder: dict[str, Any]) -> None:
-    if "ASRStreaming" in architecture:
-        raise ValueError(
-            f"{architecture} is a VibeVoice-ASR-Streaming model. It was trained on "
-            "another prompt, with audio and text interleaved, and is not supported."
-        )
     if architecture not in (_ARCHITECTURE, _SAVED_ARCHITECTURE):
         raise ValueError(
             f"{architecture} is a VibeVoice text-to-speech model, which is not "
@@ -75,7 +71,9 @@ class VibeVoiceConfig(PreTrainedConfig):
 
     def __init__(self, **kwargs: Any) -> None:
         decoder = kwargs.pop("decoder_config", None) or {}
-        if architectures := kwargs.get("architectures"):
+        architectures = kwargs.get("architectures")
+        # The 1.5B of this family has BitNet's decoder, with ordinary weights.
+        if architectures and architectures[0] != _STREAMING_ARCHITECTURE:
             _refuse_relatives(architectures[0], decoder)
             kwargs["architectures"] = [_ARCHITECTURE]
 

@@ -15,6 +15,8 @@ class TranscriptionMetrics(NamedTuple):
     linking_seconds: Counter
     finished: Counter
     waiting: Gauge
+    live_windows: Counter
+    sessions: Gauge
 
 
 @cache
@@ -25,16 +27,20 @@ def get_metrics() -> TranscriptionMetrics:
         labels = ("model_name", *labels)
         return Counter(f"vllm:transcription_{name}", documentation, labels)
 
+    def gauge(name: str, documentation: str) -> Gauge:
+        name = f"vllm:transcription_{name}"
+        return Gauge(name, documentation, ["model_name"], multiprocess_mode="livesum")
+
     return TranscriptionMetrics(
         counter("audio_seconds", "Seconds of audio transcribed, over all channels."),
         counter("windows", "Windows transcribed. One pass is one window."),
         counter("loop_retries", "Times that decoding was retried after a loop."),
         counter("linking_seconds", "Seconds of audio encoded to link speakers."),
         counter("finished", "Transcriptions that have ended.", "finished_reason"),
-        Gauge(
-            "vllm:transcription_uploads_waiting",
+        gauge(
+            "uploads_waiting",
             "Uploads that wait for room under VLLM_MAX_AUDIO_INFLIGHT_S.",
-            ["model_name"],
-            multiprocess_mode="livesum",
         ),
+        counter("live_windows", "Windows that live sessions have transcribed."),
+        gauge("live_sessions", "Live sessions that hold a place in the KV cache."),
     )

@@ -6,6 +6,7 @@ import asyncio
 import io
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
+from functools import partial
 from typing import Any, BinaryIO, NoReturn
 
 from anyio import CancelScope
@@ -18,14 +19,13 @@ from vllm.entrypoints.generate.base.protocol import RequestResponseMetadata
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse, UsageInfo
 from vllm.entrypoints.serve.utils.sse_keep_alive import with_sse_keep_alive
 from vllm.exceptions import VLLMValidationError
-from vllm.inputs import EngineInput
 from vllm.logger import init_logger
 from vllm.model_executor.model_loader import get_model_cls
+from vllm.model_executor.models.interfaces_live import SupportsLiveTranscription
 from vllm.model_executor.models.interfaces_segments import (
     Segment,
     SupportsSegmentTranscription,
 )
-from vllm.sampling_params import SamplingParams
 
 from ..transcription.protocol import TranscriptionRequest, TranscriptionResponseVariant
 from ..transcription.serving import OpenAIServingTranscription
@@ -33,7 +33,7 @@ from ..translation.serving import OpenAIServingTranslation
 from .events import EventWriter
 from .formats import create_full_response, create_http_response
 from .options import get_options, warn_of_unused_fields
-from .passes.engine import Engine, Outputs
+from .passes.engine import Engine
 from .passes.prefetch import Prefetched
 from .transcriber import Transcriber
 from .transcript import TextDelta
@@ -76,12 +76,16 @@ class SegmentServing(OpenAIServingTranscription):
     @staticmethod
     def serves(model_config: ModelConfig) -> bool:
         model_cls = get_model_cls(model_config)
-        return issubclass(model_cls, SupportsSegmentTranscription)
+        return issubclass(model_cls, SupportsSegmentTranscription) or isinstance(
+            model_cls, SupportsLiveTranscription
+        )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._transcriber = Transcriber(
-            self.engine_client.vllm_config, self._preprocess_executor
+            self.engine_client.vllm_config,
+            self._preprocess_executor,
+            self.engine_client,
         )
         self.audio_limits = self._transcriber.limits
         logger.info(
@@ -95,10 +99,6 @@ class SegmentServing(OpenAIServingTranscription):
         self._transcriber.shutdown()
         super().shutdown()
 
-    def _check_engine(self) -> None:
-        if self.engine_client.errored:
-            raise self.engine_client.dead_error
-
     async def _make_engine(
         self, request: TranscriptionRequest, raw_request: Request | None
     ) -> Engine:
@@ -106,20 +106,14 @@ class SegmentServing(OpenAIServingTranscription):
         trace_headers = None
         if raw_request:
             trace_headers = await self._get_trace_headers(raw_request.headers)
-
-        def generate(prompt: EngineInput, params: SamplingParams, id: str) -> Outputs:
-            self._log_inputs(id, prompt, params, lora_request)
-            return self.engine_client.generate(
-                prompt,
-                params,
-                id,
-                lora_request=lora_request,
-                trace_headers=trace_headers,
-                data_parallel_rank=self._get_data_parallel_rank(raw_request),
-            )
-
-        request_id = f"{self.task_type}-{self._base_request_id(raw_request)}"
-        return Engine(request_id, self.renderer, generate, self._check_engine)
+        return Engine.of(
+            self.engine_client,
+            f"{self.task_type}-{self._base_request_id(raw_request)}",
+            partial(self._log_inputs, lora_request=lora_request),
+            lora_request=lora_request,
+            trace_headers=trace_headers,
+            data_parallel_rank=self._get_data_parallel_rank(raw_request),
+        )
 
     async def _start(
         self,

@@ -15,10 +15,12 @@ import numpy as np
 from vllm import envs
 from vllm.config import VllmConfig
 from vllm.config.speech_to_text import SpeechToTextParams
+from vllm.engine.protocol import EngineClient
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import TokensPrompt
 from vllm.model_executor.model_loader import get_model_cls
 from vllm.model_executor.models.interfaces import SupportsTranscription
+from vllm.model_executor.models.interfaces_live import SupportsLiveTranscription
 from vllm.model_executor.models.interfaces_segments import (
     Segment,
     SupportsSegmentTranscription,
@@ -27,6 +29,7 @@ from vllm.model_executor.models.interfaces_segments import (
 from vllm.sampling_params import SamplingParams
 
 from .admission import AudioAdmission
+from .live import LiveTranscriber
 from .transcript.aligner import CtcAligner
 from .transcript.windows import Window
 from .transcript.word_times import estimate_word_times
@@ -72,9 +75,12 @@ class WindowPlan:
 
 class Transcriber:
     def __init__(
-        self, vllm_config: VllmConfig, executor: ThreadPoolExecutor | None = None
+        self,
+        vllm_config: VllmConfig,
+        executor: ThreadPoolExecutor | None = None,
+        engine_client: EngineClient | None = None,
     ) -> None:
-        """`executor` decodes the audio."""
+        """`executor` decodes the audio. `engine_client` is a server's."""
         self._vllm_config = vllm_config
         self.model_config = config = vllm_config.model_config
         model_cls = get_model_cls(config)
@@ -87,9 +93,16 @@ class Transcriber:
             if isinstance(model_cls, SupportsWindowedTranscription)
             else None
         )
+        self.live: LiveTranscriber | None = None
+        if isinstance(model_cls, SupportsLiveTranscription):
+            self.live = (
+                LiveTranscriber.of(engine_client)
+                if engine_client
+                else LiveTranscriber(vllm_config)
+            )
         limits = self.model_cls.get_audio_limits(config)
         self._longest_audio_s = limits.max_duration_s
-        self.limits = limits.for_windows() if self.windowed_cls else limits
+        self.limits = limits.for_windows() if self.windowed_cls or self.live else limits
         self.admission = AudioAdmission(envs.VLLM_MAX_AUDIO_INFLIGHT_S)
         self._executor = executor
 
@@ -155,6 +168,8 @@ class Transcriber:
 
     def longest_plain_pass_s(self) -> float:
         """The longest recording that fits one pass, given no prompt or hotwords."""
+        if self.live:
+            return self.live.format.context_seconds
         model = self.windowed_cls
         return self._longest_pass_s(
             None, model.transcript_tokens_per_second if model else 1
@@ -174,6 +189,10 @@ class Transcriber:
 
     def plan(self, options: TranscriptionOptions) -> WindowPlan:
         """How a recording will be cut. Refuses a prompt that cannot be served."""
+        if self.live:
+            # Each window goes on from the last, so they cannot run side by side.
+            one_pass_s = self.longest_plain_pass_s()
+            return WindowPlan(*self._choose_lengths(options, one_pass_s), 1)
         if not self.windowed_cls:
             for name, asked in (
                 ("window_seconds", options.window_seconds),
@@ -187,7 +206,16 @@ class Transcriber:
             return WindowPlan(self._longest_audio_s, self._longest_audio_s, 1)
 
         answer_rate = self.windowed_cls.transcript_tokens_per_second
-        one_pass_s = self._longest_pass_s(options, answer_rate)
+        one_pass_s, window_s = self._choose_lengths(
+            options, self._longest_pass_s(options, answer_rate)
+        )
+        window_tokens = window_s * (self._audio_tokens_per_second() + answer_rate)
+        return WindowPlan(one_pass_s, window_s, self._parallel_windows(window_tokens))
+
+    def _choose_lengths(
+        self, options: TranscriptionOptions, one_pass_s: float
+    ) -> tuple[float, float]:
+        """The longest recording that is not cut, and the length of a window."""
         if (options.window_seconds or 0) > one_pass_s:
             raise VLLMValidationError(
                 f"window_seconds is {options.window_seconds:g}, and this server "
@@ -195,8 +223,6 @@ class Transcriber:
                 parameter="window_seconds",
             )
         if asked_s := options.window_seconds or self._default_window_s:
-            one_pass_s = window_s = min(asked_s, one_pass_s)
-        else:
-            window_s = min(_WINDOW_S, _WINDOW_SHARE * one_pass_s)
-        window_tokens = window_s * (self._audio_tokens_per_second() + answer_rate)
-        return WindowPlan(one_pass_s, window_s, self._parallel_windows(window_tokens))
+            window_s = min(asked_s, one_pass_s)
+            return window_s, window_s
+        return one_pass_s, min(_WINDOW_S, _WINDOW_SHARE * one_pass_s)

@@ -15,11 +15,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import BinaryIO
 
-from vllm.config.model import get_served_model_name
 from vllm.exceptions import VLLMClientError
 from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import Segment
 
+from .live import LiveTranscriber
+from .live.files import LiveFileTranscriber
 from .metrics import get_metrics
 from .passes.budget import TokenBudget
 from .passes.engine import Engine
@@ -61,8 +62,8 @@ class Transcription:
         self._transcriber = transcriber
         self._engine = engine
         self._options = options
-        config = transcriber.model_config
-        self._model_name = get_served_model_name(config.model, config.served_model_name)
+        self._model_name = engine.model_name
+        self._windows: WindowTranscriber | LiveFileTranscriber
         self._linker: SpeakerLinker | None = None
         self._window_count = 0
         self._outcome = "abort"
@@ -82,8 +83,11 @@ class Transcription:
             )
             self._exit_stack.callback(self._recording.close)
             await self._recording.measure(plan)
-            self._windows = self._make_window_transcriber(plan)
-            self._linker = await self._make_linker()
+            if transcriber.live:
+                self._windows = await self._make_live_transcriber(transcriber.live)
+            else:
+                self._windows = self._make_window_transcriber(plan)
+                self._linker = await self._make_linker(self._windows)
             self._places = asyncio.Semaphore(
                 max(1, plan.parallel_windows // self._recording.channels)
             )
@@ -138,7 +142,27 @@ class Transcription:
             get_metrics().loop_retries.labels(self._model_name).inc,
         )
 
-    async def _make_linker(self) -> SpeakerLinker | None:
+    async def _make_live_transcriber(
+        self, live: LiveTranscriber
+    ) -> LiveFileTranscriber:
+        options = self._options
+        context = (options.prompt, options.hotwords)
+        windows = LiveFileTranscriber(
+            live, self._engine, options.sampling_params, context, self.result
+        )
+        await windows.introduce(await self._decode_references())
+        return windows
+
+    async def _decode_references(self) -> dict[str, Window]:
+        transcriber = self._transcriber
+        return {
+            name: await transcriber.run_decoder(
+                partial(decode_reference, name, data, transcriber.limits)
+            )
+            for name, data in self._options.known_speakers.items()
+        }
+
+    async def _make_linker(self, windows: WindowTranscriber) -> SpeakerLinker | None:
         transcriber, options = self._transcriber, self._options
         if not (transcriber.windowed_cls and options.link_speakers):
             return None
@@ -150,14 +174,9 @@ class Transcription:
             transcriber.longest_roll_call_s,
             get_metrics().linking_seconds.labels(self._model_name).inc,
         )
-        references = {
-            name: await transcriber.run_decoder(
-                partial(decode_reference, name, data, transcriber.limits)
-            )
-            for name, data in options.known_speakers.items()
-        }
+        references = await self._decode_references()
         # What the references take and lose is no part of the transcript.
-        windows = replace(self._windows, result=TranscriptionResult(), budget=None)
+        windows = replace(windows, result=TranscriptionResult(), budget=None)
         tasks = [
             asyncio.create_task(reference_clip(*item, windows, roll_call.max_clip_s))
             for item in references.items()

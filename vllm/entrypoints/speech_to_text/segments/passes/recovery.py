@@ -42,7 +42,7 @@ _QUIET = 0.1
 # What a pass asks of `max_completion_tokens`: four times what speech needs.
 _TOKENS_PER_SECOND, _EXTRA_TOKENS = 20, 256
 
-_MESSAGES = {
+MESSAGES = {
     "loop": "The model kept repeating itself here, so some speech may be missing.",
     "broken_off": "The model's answer broke off here, so some speech may be missing.",
     "max_completion_tokens": "max_completion_tokens ran out before this was done.",
@@ -85,7 +85,7 @@ class WindowTranscriber:
     def _warn(self, code: str, window: Window, reason: FinishReason) -> None:
         channel = "" if window.channel is None else f"Channel {window.channel}: "
         times = round(window.start, 3), round(window.end, 3)
-        self.result.warn(AudioWarning(code, channel + _MESSAGES[code], *times), reason)
+        self.result.warn(AudioWarning(code, channel + MESSAGES[code], *times), reason)
 
     @property
     def _windowed(self) -> SupportsWindowedTranscription | None:

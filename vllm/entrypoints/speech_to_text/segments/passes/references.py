@@ -23,7 +23,7 @@ _TOLERANCE_S = 0.15
 _SILENT_PEAK = 1e-4
 
 
-def _refuse(name: str, reason: str) -> VLLMValidationError:
+def refuse_reference(name: str, reason: str) -> VLLMValidationError:
     return VLLMValidationError(
         f"The audio of {name!r} in known_speaker_references {reason}",
         parameter="known_speaker_references",
@@ -40,17 +40,17 @@ def decode_reference(name: str, data: bytes, limits: AudioLimits) -> Window:
                 if seconds > _LONGEST_S + _TOLERANCE_S:
                     break
     except (ValueError, VLLMValidationError) as error:
-        raise _refuse(name, f"cannot be read. {error}") from error
+        raise refuse_reference(name, f"cannot be read. {error}") from error
     if not _SHORTEST_S - _TOLERANCE_S <= seconds <= _LONGEST_S + _TOLERANCE_S:
         length = "longer" if seconds > _LONGEST_S else f"{seconds:.1f} s"
-        raise _refuse(
+        raise refuse_reference(
             name, f"must last {_SHORTEST_S} to {_LONGEST_S} s: it is {length}."
         )
     audio = np.concatenate(parts)
     if not np.isfinite(audio).all():
-        raise _refuse(name, "has samples that are not finite.")
+        raise refuse_reference(name, "has samples that are not finite.")
     if np.abs(audio).max() < _SILENT_PEAK:
-        raise _refuse(name, "is silent.")
+        raise refuse_reference(name, "is silent.")
     return Window(audio, limits.sample_rate)
 
 
@@ -63,7 +63,7 @@ async def reference_clip(
         segments = [event async for event in events if isinstance(event, Segment)]
     clips = await asyncio.to_thread(choose_clips, segments, window, max_seconds)
     if not clips:
-        raise _refuse(name, "has no speech.")
+        raise refuse_reference(name, "has no speech.")
 
     def speaking_time(speaker: str) -> float:
         return sum(s.end - s.start for s in segments if s.speaker == speaker)

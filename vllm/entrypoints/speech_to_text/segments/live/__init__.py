@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Sessions with a model that writes text after each window of audio."""
+
+from .cutter import LiveWindow, LiveWindowCutter
+from .places import SessionLimitError
+from .segmenter import Pause, Words
+from .session import LiveEvent, LiveSession
+from .transcriber import LiveTranscriber
+
+__all__ = [
+    "LiveEvent",
+    "LiveSession",
+    "LiveTranscriber",
+    "LiveWindow",
+    "LiveWindowCutter",
+    "Pause",
+    "SessionLimitError",
+    "Words",
+]
