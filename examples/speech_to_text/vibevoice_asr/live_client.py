@@ -34,6 +34,8 @@ def play(path: str, speed: float) -> Iterator[bytes]:
 
     resampler = av.AudioResampler("s16", "mono", RATE, frame_size=PACKET_SAMPLES)
     with av.open(path) as container:
+        if not container.streams.audio:
+            raise ValueError(f"{path} has no sound.")
         due = time.monotonic()
         for frame in itertools.chain(container.decode(audio=0), [None]):
             for packet in resampler.resample(frame):

@@ -38,6 +38,7 @@ def updated(*updates):
         ("[" * 10_000, "invalid_json", None),
         (r'{"type": "\ud800"}', "invalid_json", None),
         ("[]", "invalid_event", None),
+        (json.dumps({"type": [[]] * 100_000}), "invalid_event", None),
         ("{}", "unknown_event", "type"),
         ('{"type": []}', "unknown_event", "type"),
         (json.dumps({"type": "x" * 10_000}), "unknown_event", "type"),

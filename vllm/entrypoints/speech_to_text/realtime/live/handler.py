@@ -131,8 +131,9 @@ class EventHandler:
             if isinstance(event, Clear):
                 async for answer in transcription.clear():
                     yield answer
-            # In vLLM's events, a commit that is not final only starts an utterance.
-            elif isinstance(event, Commit) and event.final == self.uses_vllm_events:
+            elif isinstance(event, Commit):
+                if self.uses_vllm_events and not event.final:
+                    return  # It only announces an utterance.
                 async for answer in transcription.flush():
                     yield answer
                 for answer in transcription.items.complete():

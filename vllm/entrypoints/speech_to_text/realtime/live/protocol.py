@@ -13,6 +13,8 @@ from .audio import Encoding
 
 # Of a client's text that is sent back to it.
 MAX_QUOTED_CHARACTERS = 256
+# Only audio makes an event large. Many small values take 30 times their text.
+_MAX_COMMAS = 20_000
 
 
 class EventError(VLLMClientError):
@@ -116,6 +118,8 @@ def read_fields(message: str | bytes) -> dict[str, Any]:
             "Binary frames are not accepted. Send audio as base64, "
             "in an input_audio_buffer.append event.",
         )
+    if message.count(",") > _MAX_COMMAS:
+        raise EventError("invalid_event", "The event has too many values.")
     try:
         fields = from_json(message)
     except ValueError as error:
