@@ -13,10 +13,11 @@ PYTEST = cd build/vllm && OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	VLLM_NO_USAGE_STATS=1 $(RUN) pytest -q -ra --timeout 900 -p pytest_suite \
 	-n 2 --dist loadgroup --no-loadscope-reorder $(TESTS)
 
-.PHONY: install demo test test-all lint miniature wheel sdist patches export try-release
+.PHONY: install demo demo-live test test-all lint miniature miniature-streaming
+.PHONY: wheel sdist patches export try-release
 
 install: .venv/.installed
-	@$(RUN) vllm_build assemble
+	@$(RUN) vllm_build refresh
 
 # Where the user has uv, its index settings may be the only ones that work.
 $(UV):
@@ -33,8 +34,13 @@ $(UV):
 build/vllm/LICENSE:
 
 # Make exports these as they were typed, so a path may hold any character.
+DEMO_FLAGS = $${AUDIO:+--audio "$$AUDIO"} $${MODEL:+--model "$$MODEL"}
+
 demo: install
-	@$(RUN) demo $${AUDIO:+--audio "$$AUDIO"} $${MODEL:+--model "$$MODEL"}
+	@$(RUN) demo $(DEMO_FLAGS)
+
+demo-live: install
+	@$(RUN) demo.live $(DEMO_FLAGS)
 
 test: install
 	$(PYTEST) $(QUICK) $(PYTEST_ARGS)
@@ -47,6 +53,9 @@ lint: install
 
 miniature: install
 	$(RUN) demo.training
+
+miniature-streaming: install
+	$(RUN) demo.training.streaming
 
 wheel: | $(UV)
 	$(UV) build --python $(BIN)/python --wheel --out-dir dist

@@ -106,22 +106,63 @@ def test_source_distribution_builds_for_the_device_that_it_names(
     assert package.targets_cpu() == cpu
 
 
-def test_first_install_reports_each_kernel(tmp_path, monkeypatch, capsys):
-    # This compiler only makes the file that it is asked for.
+@pytest.fixture
+def compiled(tmp_path, monkeypatch, capsys):
+    """Sets up an empty cache, and lists what was compiled since the last call."""
+    # This compiler only writes the output's name into it.
     compiler = tmp_path / "cxx"
-    compiler.write_text('#!/bin/sh\nfor last; do :; done\ntouch "$last"\n')
+    compiler.write_text('#!/bin/sh\nfor last; do :; done\necho "$last" > "$last"\n')
     compiler.chmod(0o755)
     monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setattr(cpu_kernels, "CACHE", tmp_path / "cache")
+    return lambda: re.findall(
+        r"Compiled (\S+) \((\d+) of (\d+)", capsys.readouterr()[0]
+    )
+
+
+def test_first_install_reports_each_kernel(compiled, monkeypatch):
     monkeypatch.setenv("VLLM_TARGET_DEVICE", "cpu")
     monkeypatch.setenv("UV_OFFLINE", "1")
-    monkeypatch.setattr(cpu_kernels, "CACHE", tmp_path)
     monkeypatch.setattr(checkout, "assemble", lambda: None)
     prepare.prepare()
 
-    steps = re.findall(r"Compiled \S+ \((\d+) of (\d+)\)", capsys.readouterr().out)
+    steps = compiled()
     assert steps
-    assert sorted(int(step) for step, _ in steps) == [*range(1, int(steps[0][1]) + 1)]
+    assert sorted(int(n) for _, n, _ in steps) == [*range(1, int(steps[0][2]) + 1)]
     assert backend.get_requires_for_build_editable() == []
+
+
+@pytest.mark.parametrize(
+    ("edited", "sources"),
+    [
+        ("layernorm.cpp", ["layernorm.cpp"]),
+        # Included by a header, and compiled for each instruction set.
+        ("baseline/simd.hpp", ["baseline/gemm_kernel.cpp"] * 3),
+        # Included by way of a generated header.
+        ("baseline/attention.hpp", ["baseline/bindings.cpp", "cpu_attn.cpp"]),
+        ("dnnl_kernels.cpp", []),
+    ],
+)
+def test_an_edit_recompiles_only_what_includes_it(
+    compiled, tmp_path, monkeypatch, edited, sources
+):
+    monkeypatch.setattr(cpu_kernels.platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(cpu_kernels, "CHECKOUT", tmp_path)
+    for folder in ("csrc", "requirements"):
+        shutil.copytree(CHECKOUT / folder, tmp_path / folder)
+    (installed := tmp_path / "vllm/_C_AVX2.abi3.so").parent.mkdir()
+    installed.touch()
+    cpu_kernels.update_checkout()
+    compiled()
+    before = installed.read_text()
+
+    with installed.open() as mapped_by_a_server:
+        with (tmp_path / "csrc/cpu" / edited).open("a") as file:
+            file.write("// An edit.\n")
+        cpu_kernels.update_checkout()
+        assert mapped_by_a_server.read() == before
+    assert sorted(name for name, _, _ in compiled()) == [f"cpu/{s}" for s in sources]
+    assert (installed.read_text() != before) == bool(sources)
 
 
 @pytest.fixture
@@ -139,6 +180,7 @@ def planned(tmp_path):
 def test_install_does_its_slow_steps_before_uv_hides_them(planned):
     commands = planned("install")
     assert commands.index("vllm_build prepare") < commands.index("--editable")
+    assert commands.index("--editable") < commands.index("vllm_build refresh")
 
 
 @pytest.mark.parametrize(

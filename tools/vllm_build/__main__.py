@@ -13,6 +13,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("assemble", help=checkout.assemble.__doc__)
     commands.add_parser("prepare", help=prepare.prepare.__doc__)
+    commands.add_parser("refresh", help=prepare.refresh.__doc__)
     lint = commands.add_parser("lint-patches", help=patch_lint.lint_patches.__doc__)
     lint.add_argument("checks", nargs="+", choices=patch_lint.CHECKS)
     commands.add_parser("patches", help=series.save_patches.__doc__)
@@ -27,6 +28,8 @@ def main() -> None:
         checkout.assemble()
     elif args.command == "prepare":
         prepare.prepare()
+    elif args.command == "refresh":
+        prepare.refresh()
     elif args.command == "lint-patches":
         raise SystemExit("\n".join(patch_lint.lint_patches(args.checks)) or 0)
     elif args.command == "patches":

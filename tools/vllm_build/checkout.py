@@ -18,7 +18,7 @@ PATCHES = ROOT / "patches"
 RELEASE_TAG = "release"
 
 # Folders whose files keep their paths in vLLM's tree.
-_OVERLAY = ("benchmarks", "docker", "docs", "examples", "tests", "vllm")
+_OVERLAY = ("benchmarks", "csrc", "docker", "docs", "examples", "tests", "vllm")
 # The commit that `patches/` was last applied as, or written from.
 _SAVED_TAG = "saved"
 # Files of the source release that are not in vLLM's repository.

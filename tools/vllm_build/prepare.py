@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The slow steps of a first install, run outside uv, which would hide their output."""
+"""The slow steps of an install, run outside uv, which would hide their output."""
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 from . import checkout, cpu_kernels, package, release
 
@@ -18,3 +19,10 @@ def prepare() -> None:
         torch = cpu_kernels.torch_requirement()
         subprocess.run([*install, "--python", sys.executable, torch], check=True)
         cpu_kernels.build()
+
+
+def refresh() -> None:
+    """Bring an editable install up to date with the patches and our files."""
+    checkout.assemble()
+    if version("vllm") == package.version_for(cpu=True):
+        cpu_kernels.update_checkout()

@@ -10,7 +10,7 @@ from . import package
 from .release import ROOT
 
 _CONTENT = """LICENSE Makefile README.md pyproject.toml .pre-commit-config.yaml
-    benchmarks demo docker docs examples patches tests tools vllm"""
+    benchmarks csrc demo docker docs examples patches tests tools vllm"""
 
 
 def _without_bytecode(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
