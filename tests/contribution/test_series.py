@@ -18,7 +18,7 @@ from .imports import imported_names
 from .links import dead_links
 from .test_build import NOT_EXPORTED, clone_release
 
-CPU_PATCH_FILE = "vllm/platforms/cpu_baseline.py"
+CPU_PATCH_FILES = re.compile(r"csrc/cpu/baseline/|vllm/.*/cpu_baseline")
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,8 @@ def test_the_series_and_the_cpu_patch_are_the_whole_work(tree, tmp_path):
     git("am", "-q", local, cwd=tmp_path)
 
     ours = {str(p) for p in checkout.our_files() if not NOT_EXPORTED.match(str(p))}
-    expected = (ours - {CPU_PATCH_FILE}) | {*changed(CHECKOUT, RELEASE_TAG)}
+    expected = {name for name in ours if not CPU_PATCH_FILES.match(name)}
+    expected |= {*changed(CHECKOUT, RELEASE_TAG)}
     names = git(
         "diff", "--name-only", git("rev-parse", RELEASE_TAG).strip(), cwd=tmp_path
     )
