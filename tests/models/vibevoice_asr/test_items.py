@@ -33,9 +33,8 @@ def processor(hf_checkpoint):
 
 def process(processor, audios, uuids=None, cache=None):
     items = processor.info.parse_mm_data({"audio": audios})
-    prompt = (
-        reference.recording(1) + "This is a <|AUDIO_DURATION|> seconds audio"
-    ) * len(audios)
+    turn = reference.recording(1) + "This is a <|AUDIO_DURATION|> seconds audio"
+    prompt = turn * len(audios)
     return processor(prompt, items, uuids and {"audio": uuids}, cache=cache)
 
 
