@@ -28,8 +28,12 @@ def _silence(rng: np.random.Generator, shortest: float, usual: float) -> int:
     return int(rng.uniform(shortest, longest) * SAMPLE_RATE)
 
 
-def draw_clip(rng: np.random.Generator, phrases: Sequence[Phrase]) -> Clip:
-    """Up to three turns. Longer conversations are spliced from encoded clips."""
+def draw_clip(
+    rng: np.random.Generator,
+    phrases: Sequence[Phrase],
+    turn_counts: Sequence[int] = (1, 2, 3, 3),
+) -> Clip:
+    """A few turns. Longer conversations are spliced from encoded clips."""
     if rng.random() < 0.1:
         longest = rng.choice([0.2, 2, 2, 6]) * SAMPLE_RATE
         return Clip(non_speech(rng, 1 + int(rng.uniform(0, longest))), [])
@@ -37,7 +41,7 @@ def draw_clip(rng: np.random.Generator, phrases: Sequence[Phrase]) -> Clip:
     audio = np.zeros(MAX_FRAMES * HOP, np.float32)
     turns: list[Turn] = []
     start = _silence(rng, 0, 0.03 if rng.random() < 0.4 else 0.8)
-    for index in rng.integers(len(phrases), size=rng.choice([1, 2, 3, 3])):
+    for index in rng.integers(len(phrases), size=rng.choice(turn_counts)):
         phrase = phrases[index]
         if start + len(phrase.pcm) > len(audio):
             break

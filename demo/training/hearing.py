@@ -51,12 +51,13 @@ def frame_labels(clip: Clip) -> dict[str, np.ndarray]:
 
 class Hearing(Objective[Clip]):
     batch_size = 8
+    facts = _FACTS
 
     def __init__(self, model: Model, phrases: Callable[[], Sequence[Phrase]]) -> None:
         super().__init__()
         self.model = model
         self.phrases = cache(phrases)  # A finished stage never asks for them.
-        self.probes = Probes(WIDTH, _FACTS)
+        self.probes = Probes(WIDTH, self.facts)
 
     def draw(self, rng: np.random.Generator) -> Clip:
         return draw_clip(rng, self.phrases())

@@ -43,7 +43,7 @@ def encoders(model: Model) -> tuple[Part, Part]:
     return parts.acoustic_tokenizer_encoder, parts.semantic_tokenizer_encoder
 
 
-def _config() -> VibeVoiceAsrConfig:
+def _config(rope_theta: float) -> VibeVoiceAsrConfig:
     return VibeVoiceAsrConfig(
         acoustic_tokenizer_encoder_config=VibeVoiceAcousticTokenizerEncoderConfig(
             num_filters=2, depths=[0, 0, 0, 0, 1, 1, 1], hidden_size=ACOUSTIC_WIDTH
@@ -59,7 +59,7 @@ def _config() -> VibeVoiceAsrConfig:
             num_attention_heads=4,
             num_key_value_heads=2,
             max_position_embeddings=32_768,
-            rope_parameters={"rope_type": "default", "rope_theta": 10_000.0},
+            rope_parameters={"rope_type": "default", "rope_theta": rope_theta},
             tie_word_embeddings=False,
         ),
         audio_bos_token_id=SPECIAL_TOKENS.index("<|object_ref_start|>"),
@@ -99,9 +99,9 @@ def _start_as_filter_bank(layer: Part) -> None:
 
 
 @torch.no_grad()
-def build_model(seed: int) -> Model:
+def build_model(seed: int, rope_theta: float = 10_000.0) -> Model:
     torch.manual_seed(seed)
-    model = Model(_config())
+    model = Model(_config(rope_theta))
     for name, weight in model.named_parameters():
         if name.endswith("gamma"):
             weight.fill_(0.5)

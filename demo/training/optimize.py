@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The optimizers, and the seeded, resumable loop that both stages run."""
+"""The optimizers, and the seeded, resumable loop that every stage runs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -25,6 +25,8 @@ class Objective(nn.Module, ABC, Generic[Example]):
     """What one stage learns. Its parameters that need a gradient are trained."""
 
     batch_size: int
+    pace = 1.0
+    """Scales the learning rates, for a stage that starts from trained weights."""
 
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> Example: ...
@@ -123,7 +125,7 @@ def fit(objective: Objective[Any], steps: int, seed: int, state: Path) -> list[f
         # Warm up, hold, then fall to zero over the last 60% of the steps.
         share = min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / 0.6)
         for optimizer, rate in ((muon, _MUON_RATE), (adam, _ADAM_RATE)):
-            optimizer.param_groups[0]["lr"] = rate * share
+            optimizer.param_groups[0]["lr"] = objective.pace * rate * share
             optimizer.step()
             optimizer.zero_grad()
 

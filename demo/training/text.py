@@ -3,6 +3,7 @@
 """The prompt, the pieces of the answer, and a tokenizer made for both."""
 
 import string
+from collections.abc import Sequence
 
 import numpy as np
 import regex as re
@@ -66,7 +67,9 @@ def draw_context(rng: np.random.Generator) -> str:
     return str(rng.choice([", ", ", ", ",", " ", "\n"])).join(terms).strip()
 
 
-def build_tokenizer() -> TokenizersBackend:
+def train_tokenizer(
+    pieces: Sequence[str], special_tokens: Sequence[str]
+) -> TokenizersBackend:
     """A byte-level BPE in which each word, digit and fixed piece is one token.
 
     Short sequences are most of why the decoder trains in minutes.
@@ -81,21 +84,25 @@ def build_tokenizer() -> TokenizersBackend:
     )
     tokenizer.decoder = decoders.ByteLevel()
 
-    prompts = BEFORE_AUDIO + after_audio(0) + after_audio(0, "0") + ASSISTANT
-    corpus = re.split(r"<\|\w+\|>", prompts)
-    corpus += [FIRST_START, NEXT_START, END, SPEAKER, CONTENT, CLOSE]
-    corpus += [space + word for word in WORDS for space in ("", " ")]
+    corpus = [*pieces, *(space + word for word in WORDS for space in ("", " "))]
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY_SIZE,
-        special_tokens=list(SPECIAL_TOKENS),
+        special_tokens=list(special_tokens),
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
     tokenizer.train_from_iterator(corpus, trainer)
-    end_of_text, *others = SPECIAL_TOKENS
+    end_of_text, *others = special_tokens
     return TokenizersBackend(
         tokenizer_object=tokenizer,
         eos_token=end_of_text,
         pad_token=end_of_text,
         extra_special_tokens=others,
     )
+
+
+def build_tokenizer() -> TokenizersBackend:
+    prompts = BEFORE_AUDIO + after_audio(0) + after_audio(0, "0") + ASSISTANT
+    pieces = re.split(r"<\|\w+\|>", prompts)
+    pieces += [FIRST_START, NEXT_START, END, SPEAKER, CONTENT, CLOSE]
+    return train_tokenizer(pieces, SPECIAL_TOKENS)
