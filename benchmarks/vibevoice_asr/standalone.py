@@ -4,6 +4,7 @@
 
 import importlib.util
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -15,6 +16,15 @@ def _load(package: Path) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def load_kernels() -> None:
+    """Give the encoder vLLM's native CPU ops, if vLLM is installed."""
+    with suppress(ImportError):
+        from vllm.platforms import current_platform
+
+        if current_platform.is_cpu():
+            current_platform.import_kernels()
 
 
 _MODELS = Path(__file__).parents[2] / "vllm" / "model_executor" / "models"

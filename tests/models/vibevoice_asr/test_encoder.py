@@ -14,16 +14,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModel, VibeVoiceAcousticTokenizerEncoderConfig
 
-from benchmarks.vibevoice_asr.standalone import encoder_module
+from benchmarks.vibevoice_asr.standalone import encoder_module, load_kernels
 
 from .checkpoints import randomize
 
+load_kernels()
+
+native = encoder_module.native
 AudioBatch, Tiling = encoder_module.AudioBatch, encoder_module.Tiling
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SMALL = VibeVoiceAcousticTokenizerEncoderConfig(
     num_filters=4, depths=[1, 0, 2, 1, 1, 1, 2]
 )
-# Its last stage is past the width up to which blocks are fused or compiled.
+# Its last stage is past the width up to which blocks are compiled.
 WIDE = VibeVoiceAcousticTokenizerEncoderConfig(
     num_filters=8, depths=[1, 0, 2, 1, 1, 1, 1]
 )
@@ -40,6 +43,15 @@ TILINGS = [None, Tiling(1, 1), Tiling(40_000, 7), Tiling(10**9, 1)]
 def exact_inference():
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
+
+
+@pytest.fixture(params=[None, *native.supported_isas()])
+def isa(request, monkeypatch):
+    """Plain torch, and then the native ops in each instruction set."""
+    if request.param and not (DEVICE == "cpu" and native.is_loaded()):
+        pytest.skip("The native ops need a CPU build of vLLM")
+    monkeypatch.setattr(native, "ISA", request.param)
+    return request.param
 
 
 def pair(config):
@@ -68,7 +80,7 @@ def tower():
 
 @pytest.mark.parametrize("tiling", TILINGS)
 @pytest.mark.parametrize("config", CONFIGS)
-def test_result_depends_on_neither_tiling_nor_batch(config, tiling):
+def test_result_depends_on_neither_tiling_nor_batch(config, tiling, isa):
     ours, theirs = pair(CONFIGS[config])
     batch = waveforms(1, 70 * 3200 + 5, 6400, 100, 100, 9 * 3200)
     for latents, waveform in zip(ours(batch, tiling), batch, strict=True):
@@ -87,7 +99,7 @@ def test_full_size_encoder_agrees():
     assert ours.left_context == 58
 
 
-def test_bf16_errs_no_more_than_transformers():
+def test_bf16_errs_no_more_than_transformers(isa):
     ours, theirs = pair(SMALL)
     (waveform,) = waveforms(100_000)
     exact = expected(theirs, waveform)
@@ -95,10 +107,8 @@ def test_bf16_errs_no_more_than_transformers():
     assert (ours.bfloat16()([waveform])[0].float() - exact).norm() < 1.05 * their_error
 
 
-@pytest.mark.parametrize("fused", [True, False])
-def test_bf16_weights_err_no_more_in_tiles_and_batches(fused, monkeypatch):
+def test_bf16_weights_err_no_more_in_tiles_and_batches(isa):
     """The published weights are in BF16, so every rounding is the encoder's own."""
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", fused)
     ours, theirs = pair(SMALL)
     batch = waveforms(60_000, 100, 40_000)
 
@@ -151,6 +161,27 @@ def test_what_a_gpu_runs_agrees(tiling, monkeypatch):
     torch.testing.assert_close(list(latents), references, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "amx", "convs", "blocks"),
+    [
+        (torch.float32, True, 8, 7),
+        (torch.bfloat16, False, 8, 7),
+        # The first four stages, and the head.
+        (torch.bfloat16, True, 5, 4),
+        (torch.float16, False, 0, 0),
+    ],
+)
+def test_a_cpu_runs_a_layer_as_one_native_op(
+    dtype, amx, convs, blocks, isa, monkeypatch
+):
+    monkeypatch.setattr(native, "_HAS_AMX", amx)
+    ours = pair(WIDE)[0].to(dtype)
+    with Calls() as calls:
+        ours(waveforms(3200, 100, 6400))
+    counts = [calls.names.count(f"_C.convnext_{op}") for op in ("conv", "block")]
+    assert counts == ([convs, blocks] if isa else [0, 0])
+
+
 class HostTensors(TorchFunctionMode):
     """The calls that take a tensor on the host, or make one from Python's data."""
 
@@ -187,7 +218,7 @@ def test_narrow_blocks_of_a_batch_go_through_forward():
     assert widths == [8, 32, 32, 64, 128, 256]
 
 
-def test_folding_leaves_the_weights_as_loaded_and_follows_updates():
+def test_a_pass_leaves_the_weights_as_loaded_and_follows_updates():
     ours, theirs = pair(SMALL)
     (waveform,) = waveforms(10_000)
     ours([waveform])
@@ -201,7 +232,7 @@ def test_folding_leaves_the_weights_as_loaded_and_follows_updates():
 
 
 @pytest.mark.parametrize("tiling", TILINGS)
-def test_nothing_of_one_recording_reaches_the_next(tiling):
+def test_nothing_of_one_recording_reaches_the_next(tiling, isa):
     ours, _ = pair(SMALL)
     before, between, after = waveforms(5000, 9600, 100)
     latents = ours([before, between * torch.nan, after], tiling)
@@ -217,8 +248,10 @@ class Products(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
-        if function.overloadpacket.__name__ in ("addmm", "_linear_pointwise"):
+        if function.overloadpacket.__name__ == "addmm":
             self.shapes.append(tuple(result.shape))
+        elif function.overloadpacket.__name__ == "convnext_block":
+            self.shapes.append((len(result), 4 * result.shape[1]))
         return result
 
 

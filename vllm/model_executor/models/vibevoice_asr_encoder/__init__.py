@@ -9,7 +9,8 @@ long enough to pay for reading their weights. Every convolution carries its last
 inputs from one tile to the next, so the result does not depend on the tiling.
 
 Activations are `[time, channels]` throughout. The package needs only torch, so
-that it can be tested and timed where vLLM is not installed.
+that it can be tested and timed where vLLM is not installed. On an x86 CPU where
+vLLM's kernels are loaded, each convolution and each block is one native op.
 """
 
 from .batch import AudioBatch

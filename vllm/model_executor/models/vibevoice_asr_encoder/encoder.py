@@ -4,13 +4,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 import torch
 from torch import nn
 
 from .batch import AudioBatch
-from .fused import FusedStage
 from .modules import BlockFactory, CausalConv, EncoderConfig, Stage, VibeVoiceAsrBlock
 from .tiling import MAX_CPU_FRAMES, Tile, Tiling, split_evenly
 
@@ -70,11 +68,7 @@ class _TiledForward:
         self._encoder = encoder
         self._batch = batch
         self._weight = encoder.head.conv.weight
-        stages = cast(list[Stage], [encoder.stem, *encoder.conv_layers])
-        self._stages = [
-            FusedStage(stage) if FusedStage.is_supported(stage) else stage
-            for stage in stages
-        ]
+        self._stages = [encoder.stem, *encoder.conv_layers]
         self._tails: dict[nn.Module, torch.Tensor] = {}
         tiling = tiling or Tiling.for_device(self._weight.device)
         self._tile_frames = [

@@ -7,12 +7,14 @@ from functools import reduce
 from typing import Protocol, cast
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
-from .ops import add_scaled, conv1d, linear
+from . import native
+from .ops import add_scaled, conv1d
 from .tiling import Tile
 
-# In wider stages the matrix products take all the time, and fusing gains nothing.
+# In wider stages the matrix products take all the time, and compiling gains nothing.
 MAX_NARROW_WIDTH = 256
 
 
@@ -41,16 +43,21 @@ class CausalConv(nn.Module):
 
     def forward(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
         # With `stride` rows folded into one, the convolution has a stride of 1.
-        x, rows = tile.add_context(
-            self, x.view(len(x) // self.stride, -1), self.context
-        )
+        x = x.view(len(x) // self.stride, -1)
+        weight, bias = self.conv.weight.mT.flatten(1), self.conv.bias
         inputs, outputs = self.conv.in_channels, self.conv.out_channels
+        if native.can_run(x, outputs):
+            tail = tile.tail(self, x, self.context)
+            return torch.ops._C.convnext_conv(
+                x, tail, tile.starts, weight, bias, native.ISA
+            )
+        x, rows = tile.add_context(self, x, self.context)
         if rows is None and x.is_cpu and 1 < inputs < outputs <= MAX_NARROW_WIDTH:
             # Copying so many windows costs more than rearranging so few weights.
             return conv1d(x.view(-1, inputs), self.conv)
         windows = x.unfold(0, self.context + 1, 1).mT.flatten(1)
         windows = windows.contiguous() if rows is None else windows[rows]
-        return linear(windows, self.conv.weight.mT.flatten(1), self.conv.bias)
+        return F.linear(windows, weight, bias)
 
 
 class RMSNorm(nn.RMSNorm):
@@ -89,8 +96,7 @@ class FeedForward(nn.Module):
         self.linear2 = nn.Linear(hidden, width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = linear(x, self.linear1.weight, self.linear1.bias, gelu=True)
-        return linear(x, self.linear2.weight, self.linear2.bias)
+        return self.linear2(F.gelu(self.linear1(x)))
 
 
 class VibeVoiceAsrBlock(nn.Module):
@@ -127,6 +133,39 @@ class VibeVoiceAsrBlock(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.feed_forward(self.mix(x))
 
+    def forward_tile(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
+        """The block on a tile's `[time, width]`, each recording by itself."""
+        if native.can_run(x, self.width) and not self.is_compiled:
+            return self._forward_native(x, tile)
+        x, rows = tile.add_context(self, x, self.context)
+        if rows is None:
+            return self(x)
+        if self.is_narrow:
+            # Only `forward` is compiled. The gaps between recordings are few rows
+            # here, beside the many of each frame.
+            return self(x)[rows]
+        return self.feed_forward(self.mix(x)[rows])
+
+    def _forward_native(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
+        mixer, up, down = self.mixer.conv, self.ffn.linear1, self.ffn.linear2
+        return torch.ops._C.convnext_block(
+            x,
+            tile.tail(self, x, self.context),
+            tile.starts,
+            norm=self.norm.weight,
+            mixer=mixer.weight,
+            mixer_bias=mixer.bias,
+            gamma=self.gamma,
+            ffn_norm=self.ffn_norm.weight,
+            up=up.weight,
+            up_bias=up.bias,
+            down=down.weight,
+            down_bias=down.bias,
+            ffn_gamma=self.ffn_gamma,
+            eps=self.norm.eps,
+            isa=native.ISA,
+        )
+
 
 BlockFactory = Callable[[EncoderConfig, int], VibeVoiceAsrBlock]
 
@@ -146,13 +185,5 @@ class Stage(nn.Module):
     def forward(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
         x = self.conv(x, tile)
         for block in self.blocks:
-            x, rows = tile.add_context(block, x, block.context)
-            if rows is None:
-                x = block(x)
-            elif block.is_narrow:
-                # Only `forward` is compiled. The gaps between recordings are few
-                # rows here, beside the many of each frame.
-                x = block(x)[rows]
-            else:
-                x = block.feed_forward(block.mix(x)[rows])
+            x = block.forward_tile(x, tile)
         return x

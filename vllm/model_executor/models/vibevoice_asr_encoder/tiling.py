@@ -75,6 +75,12 @@ class Tile:
             self._rows_by_context[context] = rows.flatten()
         return self._rows_by_context[context]
 
+    def tail(self, layer: nn.Module, x: torch.Tensor, context: int) -> torch.Tensor:
+        """The `context` rows of `layer`'s input before `x`, to update in place."""
+        if layer not in self._tails:
+            self._tails[layer] = x.new_zeros(context, x.shape[1])
+        return self._tails[layer]
+
     def add_context(
         self, layer: nn.Module, x: torch.Tensor, context: int
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -96,16 +102,11 @@ class Tile:
             padded = x.new_empty(context + len(x), x.shape[1])
             padded[context:] = x
 
-        tail = self._tails.get(layer)
-        if tail is None or 0 in self.starts:
+        tail = self.tail(layer, x, context)
+        if 0 in self.starts:
             padded[:context].zero_()
         else:
             padded[:context] = tail
-
-        last_rows = padded[len(padded) - context :]
-        if tail is None:
-            self._tails[layer] = last_rows.clone()
-        else:
-            # Small blocks that are allocated anew would fragment the heap.
-            tail.copy_(last_rows)
+        # Small blocks that are allocated anew would fragment the heap.
+        tail.copy_(padded[len(padded) - context :])
         return padded, rows
