@@ -5,6 +5,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -61,6 +62,35 @@ class Served:
         assert len(tokens) == output_tokens(audio)
         return Timing(tokens, start)
 
+    def time_together(self, audios: Sequence[np.ndarray]) -> list[Timing]:
+        with ThreadPoolExecutor(len(audios)) as pool:
+            return list(pool.map(self.time_one, audios))
+
+    def take_encoder_seconds(self) -> float:
+        """The encoders' time since the last call. See `encoder_timer`."""
+        return float(self.server.call_worker("take_encoder_seconds")[0])
+
+    def step_seconds(self, prompts: list[list[int]], steps: int) -> float:
+        """The time of a step that decodes a token for each of the prompts."""
+        times: list[list[float]] = [[] for _ in prompts]
+        for chunk in self.server.client.completions.create(
+            model=self.model,
+            prompt=prompts,
+            temperature=0,
+            max_tokens=steps,
+            stream=True,
+            extra_body={"ignore_eos": True, "return_token_ids": True},
+        ):
+            (choice,) = chunk.choices
+            tokens = getattr(choice, "token_ids", None) or []
+            times[choice.index] += [time.perf_counter()] * len(tokens)
+        # From the last prompt's first token until the first answer ends.
+        begun = max(own[0] for own in times)
+        full = [t for t in min(times, key=lambda own: own[-1]) if t >= begun][1:]
+        if len(full) < 2:
+            raise RuntimeError(f"The {len(prompts)} prompts did not decode together.")
+        return (full[-1] - full[0]) / (len(full) - 1)
+
     def run(self, audios: Sequence[np.ndarray], concurrency: int) -> list[Timing]:
         # The client's own sentence, as only we can fill in the duration.
         requests = [
@@ -96,6 +126,21 @@ class Generate:
         self.model = VibeVoiceAsrForConditionalGeneration.from_pretrained(
             model, dtype=dtype
         ).to(torch.accelerator.current_accelerator(True) or "cpu")  # type: ignore[arg-type]
+        self._encoder_seconds = 0.0
+        for name, module in self.model.model.named_children():
+            if name != "language_model":
+                module.register_forward_pre_hook(lambda *_: self._add_clock(-1))
+                module.register_forward_hook(lambda *_: self._add_clock(+1))
+
+    def _add_clock(self, sign: int) -> None:
+        if self.model.device.type != "cpu":
+            torch.accelerator.synchronize()
+        self._encoder_seconds += sign * time.perf_counter()
+
+    def take_encoder_seconds(self) -> float:
+        """The encoders' time since the last call."""
+        seconds, self._encoder_seconds = self._encoder_seconds, 0.0
+        return seconds
 
     def _batch(self, audios: Sequence[np.ndarray]) -> list[Timing]:
         clock = _Clock()
@@ -114,6 +159,9 @@ class Generate:
             Timing(clock.times[: output_tokens(audio)], clock.start, int(mask.sum()))
             for audio, mask in zip(audios, text.attention_mask)
         ]
+
+    def time_one(self, audio: np.ndarray) -> Timing:
+        return self._batch([audio])[0]
 
     def run(self, audios: Sequence[np.ndarray], concurrency: int) -> list[Timing]:
         starts = range(0, len(audios), concurrency)

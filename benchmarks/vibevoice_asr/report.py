@@ -5,7 +5,8 @@
 import json
 import os
 import platform
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,22 @@ import transformers
 from matplotlib.figure import Figure
 
 Row = dict[str, Any]
+
+
+class Spread(float):
+    """The median of repeated measurements. Tables and plots also give their range."""
+
+    values: list[float]
+
+    def __new__(cls, values: Iterable[float]) -> "Spread":
+        values = list(values)
+        self = super().__new__(cls, statistics.median(values))
+        self.values = values
+        return self
+
+    def over(self, other: "Spread") -> "Spread":
+        """The ratio within each round, which the machine's drift moves least."""
+        return Spread(a / b for a, b in zip(self.values, other.values))
 
 
 def machine() -> dict[str, Any]:
@@ -27,7 +44,20 @@ def machine() -> dict[str, Any]:
     }
 
 
+def _range(value: float) -> tuple[float, float]:
+    values = value.values if isinstance(value, Spread) else [value]
+    return min(values), max(values)
+
+
+def _with_samples(row: Row) -> Row:
+    samples = {k: v.values for k, v in row.items() if isinstance(v, Spread)}
+    return {**row, "samples": samples} if samples else row
+
+
 def _cell(value: object) -> str:
+    if isinstance(value, Spread):
+        median, low, high = map(_cell, (float(value), *_range(value)))
+        return median if low == high else f"{median} ({low} to {high})"
     if isinstance(value, float):
         return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return "" if value is None else str(value)
@@ -46,6 +76,8 @@ def _plot(rows: Sequence[Row], metrics: Sequence[str], path: Path) -> None:
             ]
             values = [row[metric] for row in own]
             axes.barh(places, values, height, label=contender, color=f"C{i}")
+            for place, value in zip(places, values):
+                axes.hlines(place, *_range(value), color="black")
         axes.set(title=metric, yticks=range(len(cases)), yticklabels=cases)
     axes.invert_yaxis()
     figure.legend(
@@ -60,7 +92,8 @@ def write(
     """Print `rows`, and write them as `output`.json and `output`.png."""
     facts = {**machine(), **facts}
     output.parent.mkdir(parents=True, exist_ok=True)
-    text = json.dumps({**facts, "rows": rows}, indent=2, default=str)
+    result = {**facts, "rows": [_with_samples(row) for row in rows]}
+    text = json.dumps(result, indent=2, default=str)
     output.with_suffix(".json").write_text(text + "\n")
     _plot(rows, plotted, output.with_suffix(".png"))
 

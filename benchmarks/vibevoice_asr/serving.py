@@ -1,14 +1,22 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Serve the same clips with this model, the Transformers back end, and `generate`.
+"""Serve this model at its real size, beside the Transformers back end and `generate`.
 
-With no --model, it makes a checkpoint with the full-size encoders, a small decoder
-and random weights. Flags that are not listed here go to both servers.
+  split    The real decoder: encoder, prefill and decoding, each beside its limit.
+  kernels  The same with fewer layers, for each of the CPU's matrix kernels.
+  long     Three minutes in windows, in one pass, and by the peers.
+  clips    Sixteen short clips at once, with a small decoder.
+  stall    Another stream's longest wait beside a long pass.
+  load     Throughput and latency under `vllm bench serve`, of --model or else of
+           full-size encoders with a small decoder.
+
+Each part writes OUTPUT-PART.json and .png after every round, and `load` writes
+OUTPUT.json and .png. Flags that are not listed here go to every server.
 """
 
 import argparse
 import math
-import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,16 +27,22 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from . import report
+from . import clips, recording, report, split, stall
 from .contenders import Generate, Served
 from .harness import checkpoints
 from .harness.audio import RATE, sound, user
 from .harness.server import encoder_cache_flag, serve
-from .measure import DEVICE, peak_of
-from .standalone import encoder_module
+from .measure import peak_of
+from .rounds import GPU, NATIVE_DTYPE, THREADS, Setup
 from .watch import longest_stall, tree_bytes
 
-GPU = torch.cuda.is_available()
+PARTS = {
+    "split": split.real_decoder,
+    "kernels": split.each_kernel,
+    "long": recording.compare,
+    "clips": clips.compare,
+    "stall": stall.compare,
+}
 SERVERS = {"ours": "vllm", "Transformers back end": "transformers"}
 # name: concurrency, and the seconds of each clip
 Cases = dict[str, tuple[int, list[float]]]
@@ -80,11 +94,11 @@ def run_cases(
 
 def stall_and_reuse(ours: Served, seconds: float) -> dict[str, float]:
     audio = sound(round(seconds * RATE), seed=10**6)
-    with longest_stall(ours.server, ours.model) as stall:
+    with longest_stall(ours.server, ours.model) as wait:
         first = ours.time_one(audio)
     again = ours.time_one(audio, context="other hotwords")
     return {
-        f"longest stall beside a {seconds:g} s clip, s": stall.value,
+        f"longest stall beside a {seconds:g} s clip, s": wait.value,
         "its first token, s": first.tokens[0],
         "its first token again with other hotwords, s": again.tokens[0],
     }
@@ -103,7 +117,7 @@ def stall_with_separate_encoder(
         tempfile.TemporaryDirectory() as cache,
         serve(model, *flags, encoder_cache_flag(role, cache), env=env) as encoder,
         serve(model, *flags, encoder_cache_flag("ec_consumer", cache), env=env) as main,
-        longest_stall(main, model) as stall,
+        longest_stall(main, model) as wait,
     ):
         start = time.perf_counter()
         encoder.client.chat.completions.create(
@@ -111,7 +125,7 @@ def stall_with_separate_encoder(
         )
         timing = Served(main, model).time_one(audio)
     return {
-        "longest stall with a separate encoder, s": stall.value,
+        "longest stall with a separate encoder, s": wait.value,
         "first token with it, s": timing.start + timing.tokens[0] - start,
     }
 
@@ -121,7 +135,7 @@ def benchmark(args: argparse.Namespace, model: str, flags: list[str]) -> None:
     rows: list[report.Row] = []
     flags = [f"--dtype={args.dtype}", *flags]
     # Every contender gets every core.
-    env = {} if GPU else {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
+    env = {} if GPU else {"OMP_NUM_THREADS": str(THREADS)}
     if not GPU:
         flags = [
             "--skip-mm-profiling",
@@ -149,34 +163,74 @@ def benchmark(args: argparse.Namespace, model: str, flags: list[str]) -> None:
     report.write(args.output, rows, plotted, model=name, flags=flags, **facts)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--model", help="in the -HF layout, which the peers need")
-    # Emulated BF16 would slow the peers down and not us, which would flatter us.
-    dtype = encoder_module.VibeVoiceAsrAudioTower.dtype_for(torch.bfloat16, DEVICE.type)
-    parser.add_argument("--dtype", default=str(dtype).removeprefix("torch."))
-    parser.add_argument("--seconds", type=float, nargs="*", default=[10, 60])
-    parser.add_argument("--concurrency", type=int, nargs="*", default=[1, 4, 16])
-    parser.add_argument(
-        "--mixed", type=float, nargs=2, default=[2, 10], metavar=("SHORTEST", "LONGEST")
-    )
-    parser.add_argument("--rounds", type=int, default=8 if GPU else 1)
-    parser.add_argument("--stall-seconds", type=float, default=3600 if GPU else 60)
-    parser.add_argument(
+def _run_load(args: argparse.Namespace, flags: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        if not args.model:
+            tokenizer = checkpoints.small_tokenizer()
+            encoder = checkpoints.SMALL_ENCODER if args.small else {}
+            model = checkpoints.random_model(tokenizer, encoder)
+            checkpoints.save_hf(model.bfloat16(), tokenizer, Path(folder))
+            del model
+        benchmark(args, args.model or folder, flags)
+
+
+def _load_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    add = parser.add_argument_group("load", "Any of these selects it.").add_argument
+    add("--model", help="in the -HF layout, which the peers need")
+    add("--seconds", type=float, nargs="*", default=[10, 60])
+    add("--concurrency", type=int, nargs="*", default=[1, 4, 16])
+    add("--mixed", type=float, nargs=2, default=[2, 10], metavar=("SHORT", "LONG"))
+    add("--rounds", type=int, default=8 if GPU else 1)
+    add("--stall-seconds", type=float, default=3600 if GPU else 60)
+    add(
         "--separate-encoder",
         action="store_true",
         help="also time the stall with two servers, which must both fit in memory",
     )
-    parser.add_argument("--output", type=Path, default=Path("build/benchmarks/serving"))
-    args, flags = parser.parse_known_args()
+    return parser
 
-    with tempfile.TemporaryDirectory() as folder:
-        if not args.model:
-            tokenizer = checkpoints.small_tokenizer()
-            model = checkpoints.random_model(tokenizer, encoder={})
-            checkpoints.save_hf(model.bfloat16(), tokenizer, Path(folder))
-            del model
-        benchmark(args, args.model or folder, flags)
+
+def parse_args(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """This command's arguments, and the flags for its servers."""
+    load = _load_parser()
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        parents=[load],
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--parts", nargs="+", choices=[*PARTS, "load"], help="default: all but load")
+    add("--repeats", type=int, default=3, help="rounds in which contenders take turns")
+    add("--layers", type=int, help="default: the most that fit in memory, up to 28")
+    add("--small", action="store_true", help="a tiny model, to try the command")
+    # Emulated BF16 would slow the peers down and not us, which would flatter us.
+    dtype = str(NATIVE_DTYPE).removeprefix("torch.")
+    add("--dtype", default=dtype, help="of the peers, and in load also ours")
+    add("--output", type=Path, default=Path("build/benchmarks/serving"))
+    for part in (split, recording, stall):
+        part.add_arguments(parser)
+    args, flags = parser.parse_known_args(argv)
+
+    has_load_flags = load.parse_known_args(argv)[1] != argv
+    if not args.parts:
+        args.parts = ["load"] if has_load_flags else list(PARTS)
+    if has_load_flags and "load" not in args.parts:
+        parser.error("--model and the other flags of load need load among --parts.")
+    return args, flags
+
+
+def main(argv: list[str] | None = None) -> None:
+    args, flags = parse_args(sys.argv[1:] if argv is None else argv)
+    # `generate` and the machine's limits run in this process.
+    torch.set_num_threads(THREADS)
+    for part in args.parts:
+        if part == "load":
+            _run_load(args, flags)
+        else:
+            with Setup(part, args, flags) as setup:
+                PARTS[part](setup)
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def save_checkpoint(folder: Path, seconds: int = 3780) -> Path:
     return folder
 
 
-def _write_recording(path: Path, minutes: int, seed: int) -> Path:
+def write_minutes(path: Path, minutes: int, seed: int) -> Path:
     """No two windows are alike, so none is served from a cache."""
     minute, rng = sound(60 * RATE, seed), np.random.default_rng(seed)
     with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16") as file:
@@ -109,10 +109,8 @@ def main(argv: list[str] | None = None) -> None:
         for contender, minutes, fields in runs:
             # A server of its own, or it would reuse memory that the last run freed.
             with serve(model, *flags) as server:
-                _transcribe(
-                    server, _write_recording(path, 1, 0), {"window_seconds": 40}
-                )
-                _write_recording(path, minutes, 1)
+                _transcribe(server, write_minutes(path, 1, 0), {"window_seconds": 40})
+                write_minutes(path, minutes, 1)
                 before = {key: server.metric(name) for key, name in _COUNTERS.items()}
                 row = {"case": f"{minutes} min", "contender": contender}
                 cost = watch(server, partial(_transcribe, server, path, fields))

@@ -44,11 +44,11 @@ info: Please please transcribe it with these keys: Start time, End time, Speaker
 ID, Content <|AUDIO_DURATION|>"""
 
 
-def small_tokenizer() -> PreTrainedTokenizerBase:
-    """Qwen2's kind of tokenizer, knowing little more than the prompt's words."""
+def small_tokenizer(text: str = "", size: int = 384) -> PreTrainedTokenizerBase:
+    """Qwen2's kind of tokenizer, knowing little more than the prompt and `text`."""
     return Qwen2Tokenizer().train_new_from_iterator(
-        [_CORPUS.replace("\n", " ")],
-        vocab_size=384,
+        [_CORPUS.replace("\n", " ") + text],
+        vocab_size=size,
         new_special_tokens=["<|im_start|>", "<|im_end|>", *MARKERS.values()],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
@@ -59,20 +59,34 @@ def _marker_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
     return {key: tokenizer.convert_tokens_to_ids(t) for key, t in MARKERS.items()}
 
 
+def mean_and_std(name: str, weight: torch.Tensor) -> tuple[float, float]:
+    """A size at which the weight matters, unlike that of the stock init."""
+    if "embed_tokens" in name:
+        return 0.0, 1.0
+    if weight.ndim > 1:
+        return 0.0, weight[0].numel() ** -0.5
+    if name.endswith("bias"):
+        return 0.0, 0.02
+    return 0.5 if name.endswith("gamma") else 1.0, 0.1
+
+
 @torch.no_grad()
 def randomize(module: torch.nn.Module, seed: int = 0) -> None:
-    """Give every weight a size at which it matters, unlike the stock init."""
     generator = torch.Generator().manual_seed(seed)
     for name, weight in module.named_parameters():
-        if "embed_tokens" in name:
-            mean, std = 0.0, 1.0
-        elif weight.ndim > 1:
-            mean, std = 0.0, weight[0].numel() ** -0.5
-        elif name.endswith("bias"):
-            mean, std = 0.0, 0.02
-        else:
-            mean, std = 0.5 if name.endswith("gamma") else 1.0, 0.1
-        weight.normal_(mean, std, generator=generator)
+        weight.normal_(*mean_and_std(name, weight), generator=generator)
+
+
+def make_config(
+    tokenizer: PreTrainedTokenizerBase, encoder: dict[str, Any], decoder: dict[str, Any]
+) -> VibeVoiceAsrConfig:
+    encoder = {"model_type": "vibevoice_acoustic_tokenizer_encoder", **encoder}
+    return VibeVoiceAsrConfig(
+        acoustic_tokenizer_encoder_config={**encoder, "hidden_size": 64},
+        semantic_tokenizer_encoder_config={**encoder, "hidden_size": 128},
+        text_config={"model_type": "qwen2", "vocab_size": len(tokenizer), **decoder},
+        **_marker_ids(tokenizer),
+    )
 
 
 def random_model(
@@ -81,13 +95,7 @@ def random_model(
     decoder: dict[str, Any] = SMALL_DECODER,
 ) -> VibeVoiceAsrForConditionalGeneration:
     """A model with random weights; `encoder={}` gives the full-size encoders."""
-    encoder = {"model_type": "vibevoice_acoustic_tokenizer_encoder", **encoder}
-    config = VibeVoiceAsrConfig(
-        acoustic_tokenizer_encoder_config={**encoder, "hidden_size": 64},
-        semantic_tokenizer_encoder_config={**encoder, "hidden_size": 128},
-        text_config={"model_type": "qwen2", "vocab_size": len(tokenizer), **decoder},
-        **_marker_ids(tokenizer),
-    )
+    config = make_config(tokenizer, encoder, decoder)
     model = VibeVoiceAsrForConditionalGeneration(config)
     randomize(model)
     return model.eval()
@@ -144,6 +152,10 @@ def save_hf(
         eos_token_id=tokenizer.eos_token_id, max_new_tokens=32768
     )
     model.save_pretrained(folder)
+    save_processor(tokenizer, folder)
+
+
+def save_processor(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
     extractor = VibeVoiceAcousticTokenizerFeatureExtractor()
     template = "{{ raise_exception('The built-in template must replace this one.') }}"
     processor = VibeVoiceAsrProcessor(extractor, tokenizer, chat_template=template)

@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import httpx
 import openai
@@ -69,6 +70,12 @@ class Server:
         """The sum of a Prometheus metric over its labels."""
         lines = httpx.get(f"{self.url}/metrics", verify=_TLS).text.splitlines()
         return sum(float(x.split()[-1]) for x in lines if x.startswith(name + "{"))
+
+    def call_worker(self, method: str) -> list[Any]:
+        """Each worker's result. The server needs `VLLM_SERVER_DEV_MODE=1`."""
+        url, body = f"{self.url}/collective_rpc", {"method": method}
+        response = httpx.post(url, json=body, timeout=None, verify=_TLS)
+        return list(response.raise_for_status().json()["results"])
 
 
 def _free_port() -> int:

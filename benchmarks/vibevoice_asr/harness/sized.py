@@ -1,0 +1,154 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Checkpoints of the real width and any depth, which answer at the real length.
+
+Every weight is dense and random. The embeddings are so large that the last token
+outlasts the layers, and the head looks the next one up from it. That gives the same
+answer to any audio: two speakers' turns in `WINDOW_S` seconds.
+"""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import regex as re
+import torch
+from safetensors.torch import save_file
+from transformers import (
+    GenerationConfig,
+    PreTrainedTokenizerBase,
+    VibeVoiceAsrConfig,
+    VibeVoiceAsrForConditionalGeneration,
+)
+
+from . import checkpoints, reference
+from .scripted import END
+
+REAL_LAYERS = 28
+REAL_DECODER = {
+    "hidden_size": 3584,
+    "intermediate_size": 18944,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+    "max_position_embeddings": 131072,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
+}
+_REAL_VOCABULARY = 152064
+
+WINDOW_S = 15
+_WORDS = [f" w{i:02}" for i in range(71)]
+# A token for each piece, and no piece twice. That is 300 tokens a minute.
+ANSWER = [
+    '[{"Start":0,"End":7.5,"Speaker":0,"Content":"So',
+    *_WORDS[:35],
+    '."},{"Start":7.5,"End":15,"Speaker":1,"Content":"Well',
+    *_WORDS[35:],
+    '."}]',
+    END,
+]
+WORDS_IN_ANSWER = len(_WORDS) + 2
+_ROLL_CALL = '[{"Start":0.25,"End":3.75,"Speaker":0,"Content":"So"},{"Start":'
+
+_EMBEDDING_STD = 32.0
+# Weights repeat this many random numbers, which is far quicker than drawing each.
+_POOL = 1_000_003
+
+
+def _tokenizer() -> PreTrainedTokenizerBase:
+    """With a token for each word, prompts are as long as the real tokenizer's."""
+    text = reference.trained_prompt(1) + _ROLL_CALL
+    tokenizer = checkpoints.small_tokenizer(text, size=512)
+    tokenizer.add_tokens(ANSWER[:-1])
+    return tokenizer
+
+
+def real_width(layers: int) -> dict[str, Any]:
+    """The vocabulary shrinks with the layers, so the head keeps its share of a step."""
+    vocabulary = 64 * round(_REAL_VOCABULARY * layers / REAL_LAYERS / 64)
+    return {**REAL_DECODER, "num_hidden_layers": layers, "vocab_size": vocabulary}
+
+
+@dataclass
+class SizedModel:
+    encoder: dict[str, Any]
+    """`{}` gives the full-size encoders."""
+    decoder: dict[str, Any]
+
+    @cached_property
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        return _tokenizer()
+
+    @cached_property
+    def config(self) -> VibeVoiceAsrConfig:
+        config = checkpoints.make_config(self.tokenizer, self.encoder, self.decoder)
+        config.architectures = [VibeVoiceAsrForConditionalGeneration.__name__]
+        config.dtype = config.text_config.dtype = torch.bfloat16
+        return config
+
+    @cached_property
+    def _shapes(self) -> dict[str, torch.Tensor]:
+        with torch.device("meta"):
+            return VibeVoiceAsrForConditionalGeneration(self.config).state_dict()
+
+    def count(self, part: str = "") -> int:
+        """The number of weights with `part` in their name."""
+        return sum(w.numel() for name, w in self._shapes.items() if part in name)
+
+    def __str__(self) -> str:
+        decoder = self.config.text_config
+        encoders = f"encoders of {self.encoder or 'full size'}"
+        return (
+            f"{encoders}, and a decoder of {decoder.num_hidden_layers} layers "
+            f"of width {decoder.hidden_size} with {decoder.vocab_size} tokens"
+        )
+
+    def save_config(self, folder: Path) -> None:
+        """All of an -HF checkpoint but the weights, for `--load-format dummy`."""
+        self.config.save_pretrained(folder)
+        end = self.tokenizer.eos_token_id
+        GenerationConfig(eos_token_id=end, pad_token_id=end).save_pretrained(folder)
+        checkpoints.save_processor(self.tokenizer, folder)
+
+    def _script(self, name: str, weight: torch.Tensor, codes: torch.Tensor) -> None:
+        """Write the answer into the embeddings or the head."""
+        if "embed_tokens" in name:
+            weight[: len(codes)] = codes
+            weight *= _EMBEDDING_STD
+        elif "lm_head" in name:
+            ids = [self.tokenizer.encode(text)[-1] for text in ("\n", *ANSWER)]
+            directions = torch.nn.functional.normalize(codes).to(weight.dtype)
+            weight[ids[1:]] = directions[ids[:-1]]
+            # In a roll call, either speaker is as likely, and a new one is not.
+            speakers = self.tokenizer.convert_tokens_to_ids(["0", "1"])
+            weight[speakers] = directions[self.tokenizer.encode('"Speaker":')[-1]]
+
+    def save(self, folder: Path) -> None:
+        """A whole -HF checkpoint, with no more than one layer in memory at a time."""
+        self.save_config(folder)
+        generator = torch.Generator().manual_seed(0)
+        pool = torch.randn(_POOL, generator=generator)
+        width = self.config.text_config.hidden_size
+        codes = torch.randn(len(self.tokenizer), width, generator=generator)
+
+        def make(name: str) -> torch.Tensor:
+            like = self._shapes[name]
+            mean, std = checkpoints.mean_and_std(name, like)
+            values = (pool[: like.numel()] * std + mean).bfloat16()
+            values = values.repeat(-(-like.numel() // _POOL))[: like.numel()]
+            self._script(name, weight := values.view(like.shape), codes)
+            return weight
+
+        def shard_of(name: str) -> list[str]:
+            return re.findall(r"^\w+\.\w+(?:\.layers\.\d+)?", name)
+
+        files: dict[str, str] = {}
+        for number, (_, names) in enumerate(groupby(self._shapes, shard_of)):
+            weights = {name: make(name) for name in names}
+            file = f"model-{number}.safetensors"
+            save_file(weights, folder / file, metadata={"format": "pt"})
+            files |= dict.fromkeys(weights, file)
+        index = json.dumps({"metadata": {}, "weight_map": files})
+        (folder / "model.safetensors.index.json").write_text(index)
