@@ -11,12 +11,20 @@ from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks.vibevoice_asr.harness import streaming
+from benchmarks.vibevoice_asr.harness.checkpoints import random_model
 from vllm_build import checkout
 from vllm_build.checkout import CHECKOUT, git
 
+from ..models.vibevoice_asr.fixtures import add_to_hub
 from ..models.vibevoice_asr.server import CPU_ENV
 
-ARCHITECTURES = ["VibeVoiceForASRTraining", "VibeVoiceAsrForConditionalGeneration"]
+ARCHITECTURES = [
+    "VibeVoiceForASRTraining",
+    "VibeVoiceAsrForConditionalGeneration",
+    "VibeVoiceForASRStreamingTraining",
+]
+STREAMING = "microsoft/VibeVoice-ASR-Streaming-1.5B"
 PROCESSING = "tests/models/multimodal/processing"
 COVERAGE = tomllib.loads(Path(__file__).with_name("upstream_tests.toml").read_text())
 
@@ -34,20 +42,23 @@ def run_pytest(arguments, folder, env):
 
 @pytest.mark.slow_test
 def test_generic_model_tests_run_on_our_model(hub, tmp_path):
+    tokenizer = streaming.small_tokenizer()
+    folder = streaming.save(random_model(tokenizer), tokenizer, tmp_path / "streaming")
+    add_to_hub(hub["HF_HUB_CACHE"], STREAMING, folder)
     cases = ["tests/models/test_registry.py::test_hf_registry_coverage"]
     for name in ARCHITECTURES:
         cases += [
             f"tests/models/test_registry.py::test_registry_imports[{name}]",
             f"tests/models/test_initialization.py::test_can_initialize_large_subset[{name}]",
         ]
-    model = "microsoft/VibeVoice-ASR"
-    cases.append(
-        f"{PROCESSING}/test_tensor_schema.py::test_model_tensor_schema[{model}]"
-    )
-    cases += [
-        f"{PROCESSING}/test_common.py::test_processing_correctness[1.0-32-{rate}-{model}]"
-        for rate in (0.3, 0.5, 1.0)
-    ]
+    for model in ("microsoft/VibeVoice-ASR", STREAMING):
+        cases.append(
+            f"{PROCESSING}/test_tensor_schema.py::test_model_tensor_schema[{model}]"
+        )
+        cases += [
+            f"{PROCESSING}/test_common.py::test_processing_correctness[1.0-32-{rate}-{model}]"
+            for rate in (0.3, 0.5, 1.0)
+        ]
     env = {**hub, **CPU_ENV}
     ran = [name for _, name, ran in run_pytest(cases, tmp_path, env) if ran]
     assert sorted(ran) == sorted(case.split("::")[1] for case in cases)

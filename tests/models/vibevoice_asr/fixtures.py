@@ -3,6 +3,7 @@
 """Checkpoints and servers that are made once, for whichever tests import them."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -35,21 +36,21 @@ def original_checkpoint(tmp_path_factory, reference_model):
     return folder
 
 
+def add_to_hub(cache, name, folder):
+    repository, commit = Path(cache, "models--" + name.replace("/", "--")), "0" * 40
+    shutil.copytree(folder, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+
+
 @pytest.fixture(scope="session")
 def hub(tmp_path_factory, original_checkpoint, hf_checkpoint, tokenizer):
     """An environment whose Hub cache has the small checkpoints by the real names."""
     cache = tmp_path_factory.mktemp("hub")
     tokenizer.save_pretrained(qwen := tmp_path_factory.mktemp("qwen"))
-    commit = "0" * 40
-    for name, files in {
-        "microsoft--VibeVoice-ASR": original_checkpoint,
-        "microsoft--VibeVoice-ASR-HF": hf_checkpoint,
-        "Qwen--Qwen2.5-7B": qwen,
-    }.items():
-        repository = cache / f"models--{name}"
-        shutil.copytree(files, repository / "snapshots" / commit)
-        (repository / "refs").mkdir()
-        (repository / "refs" / "main").write_text(commit)
+    add_to_hub(cache, "microsoft/VibeVoice-ASR", original_checkpoint)
+    add_to_hub(cache, "microsoft/VibeVoice-ASR-HF", hf_checkpoint)
+    add_to_hub(cache, "Qwen/Qwen2.5-7B", qwen)
     return {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
 
 
