@@ -7,6 +7,7 @@ measured in every round.
 """
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def memory_gb_per_s() -> float:
     """The best of several reads of a gigabyte, which no cache holds."""
     x = torch.ones(2**16, 2**12, device=DEVICE)
-    ways = (x.sum, x.max, partial(torch.mv, x, x[0]))
+    ways: list[Callable[[], object]] = [x.sum, x.max, partial(torch.mv, x, x[0])]
     return x.nbytes / min(map(seconds_of, ways * 3)) / 1e9
 
 
@@ -73,7 +74,7 @@ def encoder_gflop(model: SizedModel, samples: int) -> float:
 
 def prefill_gflop(model: SizedModel, tokens: int) -> float:
     """The layers for each token, causal attention, and the head for the last."""
-    decoder = model.config.text_config
+    decoder = model.config.get_text_config()
     attention = tokens**2 * decoder.hidden_size * decoder.num_hidden_layers
     layers = tokens * model.count("language_model.layers")
     return 2 * (layers + attention + model.count("lm_head")) / 1e9

@@ -85,7 +85,7 @@ class SizedModel:
     def config(self) -> VibeVoiceAsrConfig:
         config = checkpoints.make_config(self.tokenizer, self.encoder, self.decoder)
         config.architectures = [VibeVoiceAsrForConditionalGeneration.__name__]
-        config.dtype = config.text_config.dtype = torch.bfloat16
+        config.dtype = config.get_text_config().dtype = torch.bfloat16
         return config
 
     @cached_property
@@ -98,7 +98,7 @@ class SizedModel:
         return sum(w.numel() for name, w in self._shapes.items() if part in name)
 
     def __str__(self) -> str:
-        decoder = self.config.text_config
+        decoder = self.config.get_text_config()
         encoders = f"encoders of {self.encoder or 'full size'}"
         return (
             f"{encoders}, and a decoder of {decoder.num_hidden_layers} layers "
@@ -130,7 +130,7 @@ class SizedModel:
         self.save_config(folder)
         generator = torch.Generator().manual_seed(0)
         pool = torch.randn(_POOL, generator=generator)
-        width = self.config.text_config.hidden_size
+        width = self.config.get_text_config().hidden_size
         codes = torch.randn(len(self.tokenizer), width, generator=generator)
 
         def make(name: str) -> torch.Tensor:
