@@ -51,6 +51,9 @@ class BlockLayer {
       normalize(first, stop, group.scratch, residual);
       add_mixed(group.scratch, stop - first, residual);
     }
+    // Spare rows are multiplied too, and a stray denormal would slow that down.
+    std::fill(group.data + group.rows * stride,
+              group.data + round_up(group.rows, kLanes) * stride, 0.0f);
     const float* weight = ffn_norm();
     for (int64_t row = 0; row < group.rows; row += kLanes) {
       const float* y = group.data + row * stride;
