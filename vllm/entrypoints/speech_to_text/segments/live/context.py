@@ -86,6 +86,8 @@ class LiveContext:
         params.stop_token_ids = list(format.stop_token_ids)
         params.ignore_eos, params.detokenize = True, False
         params.output_kind = RequestOutputKind.DELTA
+        # Only whole windows are read.
+        params.stream_interval = cap + 1
         if self._stream and (
             self._windows >= limits.windows
             or self._stream.length + limits.step_tokens > limits.tokens
