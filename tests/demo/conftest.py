@@ -9,10 +9,17 @@ from demo import accuracy
 from ..models.vibevoice_asr.conftest import should_do_global_cleanup_after_test  # noqa: F401
 from ..models.vibevoice_asr.server import SMALL, serve
 
+FLAGS = [*SMALL, "--dtype=float32", "--served-model-name=miniature"]
+
 
 @pytest.fixture(scope="session")
 def miniature():
     return Path(accuracy.__file__).with_name("miniature")
+
+
+@pytest.fixture(scope="session")
+def streaming_miniature(miniature):
+    return miniature.with_name("miniature-streaming")
 
 
 @pytest.fixture(scope="session")
@@ -22,8 +29,13 @@ def clips():
 
 @pytest.fixture(scope="package")
 def server(miniature):
-    flags = [*SMALL, "--dtype=float32", "--served-model-name=miniature"]
-    with serve(miniature, *flags) as server:
+    with serve(miniature, *FLAGS) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def streaming_server(streaming_miniature):
+    with serve(streaming_miniature, *FLAGS) as server:
         yield server
 
 

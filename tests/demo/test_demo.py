@@ -29,15 +29,20 @@ def assert_all_stop(processes):
 
 
 @pytest.mark.slow_test
-def test_prints_who_said_what_and_when_and_stops_the_server():
+@pytest.mark.parametrize(
+    ("module", "when"),
+    [("demo", r"[\d.]+ - +[\d.]+ s  "), ("demo.live", r"\[00:00:0\d\] ")],
+)
+def test_prints_who_said_what_and_when_and_stops_the_server(module, when):
     env = {**os.environ, "HF_HUB_OFFLINE": "1"}
-    demo = psutil.Popen(COMMAND, stdout=subprocess.PIPE, text=True, env=env)
+    command = [sys.executable, "-m", module]
+    demo = psutil.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
     assert_all_stop(descendants_while(demo, lambda seen: True))
     output = demo.stdout.read()
     assert demo.wait() == 0
     assert "says nothing about the real model's accuracy" in output
     (sample,) = accuracy.load_clips(accuracy.HELD_OUT.with_name("sample.json")).values()
-    assert re.findall(r"[\d.]+ - +[\d.]+ s  Speaker (\d): (.*)", output) == [
+    assert re.findall(when + r"Speaker (\d): (.*)", output) == [
         (str(segment.speaker), segment.text) for segment in sample.segments
     ]
 
