@@ -38,16 +38,16 @@ def configure(hf_checkpoint, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "tokens", "seqs"),
     [
-        ({}, 128, 16),
-        ({"cpus": 1}, 64, 8),
-        ({"cpus": 8}, 512, 64),
+        ({}, 128, 32),
+        ({"cpus": 1}, 64, 16),
+        ({"cpus": 8}, 512, 128),
         # vLLM's own defaults.
         ({"cpus": 64}, 2048, 128),
         ({"decoder": {}}, 2048, 128),
         # The operator's.
-        ({"max_num_batched_tokens": 2048}, 2048, 16),
+        ({"max_num_batched_tokens": 2048}, 2048, 32),
         ({"max_num_seqs": 200}, 200, 200),
-        ({"enable_chunked_prefill": False, "max_model_len": 4096}, 4096, 16),
+        ({"enable_chunked_prefill": False, "max_model_len": 4096}, 4096, 32),
     ],
 )
 def test_step_is_sized_for_the_decoder_and_the_cores(configure, settings, tokens, seqs):

@@ -31,7 +31,8 @@ logger = init_logger(__name__)
 _STEP_FLOP_PER_CPU = 0.85e12
 _TOKEN_MULTIPLE = 64
 # The warm-up runs three tokens for each sequence, so it stays shorter than a step.
-_TOKENS_PER_SEQ = 8
+# Within that, more sequences are better: a batch reads the weights only once.
+_TOKENS_PER_SEQ = 4
 # Decoded and scaled in the front end. The engine core and the worker each have the
 # items, which overlap by 15%.
 _WAVEFORM_COPIES = 2 + 2 * 1.15
