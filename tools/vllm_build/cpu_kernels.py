@@ -197,4 +197,4 @@ def update_checkout() -> None:
     installed = CHECKOUT / "vllm" / _TARGETS[platform.machine()].library
     if not filecmp.cmp(library := build(), installed, shallow=False):
         # A running server has the old file mapped, so it is replaced, not rewritten.
-        shutil.copy(library, installed.with_suffix(".new")).rename(installed)
+        os.replace(shutil.copy(library, installed.with_suffix(".new")), installed)

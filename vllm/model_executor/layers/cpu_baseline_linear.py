@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """BF16 linear layers of the baseline x86 build, which has no oneDNN."""
 
+from typing import Any
+
 import torch
 
 from vllm import envs
@@ -22,7 +24,7 @@ if hasattr(torch.ops._C, "baseline_linear"):
         return x.new_empty(*x.shape[:-1], weight.numel() // x.shape[-1])
 
 
-def dispatch_baseline_gemm(layer: torch.nn.Module, remove_weight: bool) -> bool:
+def dispatch_baseline_gemm(layer: Any, remove_weight: bool) -> bool:
     """Set `layer.cpu_linear` to this build's product, if it suits the layer."""
     weight, isa = layer.weight, select_isa()
     if (
