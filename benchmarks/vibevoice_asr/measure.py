@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -59,6 +61,18 @@ def seconds_of(work: Callable[[], object]) -> float:
     work()
     _wait_for_device()
     return time.perf_counter() - start
+
+
+def matmul_gflops(dtype: torch.dtype) -> float:
+    """The best of several square products that are large enough to be fast."""
+    size = 8192 if DEVICE.type == "cuda" else 4096
+    a, b, out = torch.randn(3, size, size, device=DEVICE, dtype=dtype)
+    ways = [partial(torch.mm, a, b, out=out), partial(F.linear, a, b)]
+    if a.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        # On some CPUs oneDNN is faster than BLAS. For BF16, torch picks it itself.
+        ways[1] = partial(F.linear, a.to_mkldnn(), b.to_mkldnn())
+    seconds = min(map(seconds_of, ways * 2))
+    return 2 * size**3 / seconds / 1e9
 
 
 class _MallocInfo(ctypes.Structure):
