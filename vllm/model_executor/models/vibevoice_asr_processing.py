@@ -188,9 +188,10 @@ class VibeVoiceAsrMultiModalProcessor(
 
         with timing_ctx.record("get_mm_hashes"):
             hashes = inputs.mm_hashes_override or self._get_mm_hashes(inputs)
+        audios = cast(list[np.ndarray | None], recordings.get_all())
         splits = [
             self._splitter.split(audio, mm_hash, inputs.cache)
-            for audio, mm_hash in zip(recordings.get_all(), hashes["audio"])
+            for audio, mm_hash in zip(audios, hashes["audio"])
         ]
         counts = map(len, splits)
         prompt: list[int] = []
