@@ -149,8 +149,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--url", required=True, help="the server's address")
-    parser.add_argument("--clips", type=int, default=100, help="in each row (100)")
-    parser.add_argument("--meetings", type=int, default=3, help="in each row (3)")
+    parser.add_argument("--clips", type=int, default=50, help="in each row (50)")
+    parser.add_argument("--meetings", type=int, default=2, help="in each row (2)")
     parser.add_argument("--minutes", type=float, default=10, help="of a meeting (10)")
     parser.add_argument("--seed", type=int, default=0, help="of the clips (0)")
     args = parser.parse_args(argv)

@@ -2,14 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The stages in order, from the miniature's encoders to a streaming checkpoint."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.vibevoice_asr.harness.checkpoints import load_reference, save_original
+from benchmarks.vibevoice_asr.harness import streaming
+from benchmarks.vibevoice_asr.harness.checkpoints import load_reference
 
 from ..espeak import render_phrases
 from ..model import Model, build_model
@@ -17,7 +17,6 @@ from ..optimize import fit
 from .hearing import WindowHearing
 from .sessions import load_runs, save_runs
 from .text import build_tokenizer
-from .windows import OVERLAP, STEP
 from .writing import WindowWriting
 
 _MINIATURE = Path(__file__).parents[2] / "miniature"
@@ -39,27 +38,13 @@ class Recipe:
 
 def _build_model(seed: int) -> Model:
     """The miniature's encoders and connectors, and a new decoder."""
+    first = load_reference(_MINIATURE)
     # Slower rotation leaves more of each head to match voices across a long context.
     model = build_model(seed, rope_theta=100_000.0)
-    for name, part in load_reference(_MINIATURE).model.named_children():
+    for name, part in first.model.named_children():
         if name != "language_model":
             model.model.get_submodule(name).load_state_dict(part.state_dict())
     return model
-
-
-def save(model: Model, output: Path) -> None:
-    save_original(model.bfloat16(), output)
-    build_tokenizer().save_pretrained(output)
-    config = json.loads((output / "config.json").read_text())
-    config["architectures"] = ["VibeVoiceForASRStreamingTraining"]
-    audio = {
-        "chunk_frames": STEP,
-        "lookahead_frames": OVERLAP,
-        "normalize_audio": False,
-        "chunk_length": _CHUNK_LENGTH,
-    }
-    for name, content in (("config", config), ("preprocessor_config", audio)):
-        (output / f"{name}.json").write_text(json.dumps(content, indent=2) + "\n")
 
 
 def train(recipe: Recipe, work: Path, output: Path) -> dict[str, list[float]]:
@@ -83,13 +68,14 @@ def train(recipe: Recipe, work: Path, output: Path) -> dict[str, list[float]]:
         save_runs(model, phrases, recipe.clips, np.random.default_rng([seed, 5]), runs)
 
     name += f"-{recipe.short_steps}"
+    tokenizer = build_tokenizer()
     torch.manual_seed(seed)
-    writing = WindowWriting(model, build_tokenizer(), load_runs(runs))
+    writing = WindowWriting(model, tokenizer, load_runs(runs))
     short = fit(writing, recipe.short_steps, seed, work / f"short-{name}.pt")
 
     name += f"-{recipe.long_steps}"
     writing.lengthen()
     long = fit(writing, recipe.long_steps, seed + 1, work / f"long-{name}.pt")
 
-    save(model, output)
+    streaming.save(model.bfloat16(), tokenizer, output, chunk_length=_CHUNK_LENGTH)
     return {"hearing": heard, "short": short, "long": long}
