@@ -41,7 +41,7 @@ class _Scribe:
         self.ids: list[int] = []
         self.labels: dict[str, dict[int, int]] = {name: {} for name in _LABELS}
         self.looks: dict[str, list[tuple[int, int, int]]] = {k: [] for k in _LOOKS}
-        self.labelled_at: dict[int, int] = {}
+        self.labelled_at: dict[int | None, int] = {}
         """The position of each voice's latest number, with the latest voice last."""
         self.audio_end = 0
         self.fresh = True

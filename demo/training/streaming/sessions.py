@@ -54,7 +54,7 @@ def save_runs(
     runs = []
     for _ in trange(count, desc="Encoding"):
         clips = tails(draw_live_clip(rng, phrases))
-        run = []
+        run: list[object] = []
         for clip, latents in zip(clips, encode(model, window_audio(clips))):
             first = OVERLAP if run else 0
             words = [tuple(w) for w in window_words(clip) if w.frame >= first]
