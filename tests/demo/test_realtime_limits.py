@@ -64,7 +64,8 @@ def adapter(tmp_path_factory, streaming_miniature):
 
 class TestGuards:
     @pytest.fixture(scope="class")
-    def guarded(self, streaming_miniature, adapter):
+    @classmethod
+    def guarded(cls, streaming_miniature, adapter):
         flags = ["--api-key=secret", "--max-num-seqs=1", "--enable-lora"]
         flags.append(f"--lora-modules=tuned={adapter}")
         env = {"VLLM_REALTIME_IDLE_TIMEOUT_S": "4"}
