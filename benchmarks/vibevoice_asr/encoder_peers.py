@@ -7,6 +7,7 @@ Each takes one clip at a time, in pieces that are short enough to be fast.
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -32,7 +33,7 @@ class _Tails:
 class Piecewise(nn.Module):
     """From `[frames, hop]` samples and the tails, to the latents and the next tails."""
 
-    def __init__(self, model: transformers.PreTrainedModel, piece_frames: int) -> None:
+    def __init__(self, model: Any, piece_frames: int) -> None:
         super().__init__()
         self.model = model.eval()
         self._piece_frames = piece_frames

@@ -62,7 +62,8 @@ def save_scripted(
     decoder = model.model.language_model
     for name, parameter in (*decoder.named_parameters(), ("", model.lm_head.weight)):
         parameter.fill_(name.endswith("norm.weight"))
-    path = tokenizer.convert_tokens_to_ids(["<|object_ref_end|>", *pieces, CHUNK_END])
+    vocabulary = tokenizer.get_vocab()
+    path = [vocabulary[token] for token in ("<|object_ref_end|>", *pieces, CHUNK_END)]
     following = dict(reversed(list(pairwise(path))))
     for slot, (token, next_token) in enumerate(following.items()):
         decoder.embed_tokens.weight[token, slot] = 1
@@ -100,9 +101,9 @@ def decode_windows(
         cache = output.past_key_values
         return model.lm_head(output.last_hidden_state[0, -1]).log_softmax(-1)
 
-    start, end, chunk_end, end_of_text = tokenizer.convert_tokens_to_ids(
-        ["<|object_ref_start|>", "<|object_ref_end|>", CHUNK_END, END_OF_TEXT]
-    )
+    markers = "<|object_ref_start|>", "<|object_ref_end|>", CHUNK_END, END_OF_TEXT
+    vocabulary = tokenizer.get_vocab()
+    start, end, chunk_end, end_of_text = (vocabulary[token] for token in markers)
     extra = f" and extra info: {context}" if context else ""
     step(embed(*tokenizer.encode(f"{INSTRUCTION}{extra}\n")))
     for number, window in enumerate(cut_windows(audio)):

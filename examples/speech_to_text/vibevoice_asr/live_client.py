@@ -2,8 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Print live captions with speakers, for a recording or the microphone.
 
-It needs `openai[realtime]`, with `av` for a recording or `sounddevice` for the
-microphone. A recording is sent at its own pace. Ctrl-C ends either.
+It needs `openai[realtime]` and `pybase64`, with `av` for a recording or
+`sounddevice` for the microphone. A recording is sent at its own pace. Ctrl-C ends
+either.
 
 vllm serve microsoft/VibeVoice-ASR-Streaming-7B
 python examples/speech_to_text/vibevoice_asr/live_client.py meeting.mp3
@@ -11,7 +12,6 @@ python examples/speech_to_text/vibevoice_asr/live_client.py --microphone
 """
 
 import argparse
-import base64
 import itertools
 import os
 import sys
@@ -22,6 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import openai
+import pybase64
 from websockets.exceptions import WebSocketException
 
 RATE = 24000
@@ -61,7 +62,7 @@ def send(connection: Any, packets: Iterator[bytes], stop: threading.Event) -> No
         for packet in packets:
             if stop.is_set():
                 break
-            buffer.append(audio=base64.b64encode(packet).decode())
+            buffer.append(audio=pybase64.b64encode(packet).decode())
     finally:
         # Events are answered in order, so `cleared` follows the last word.
         buffer.commit()

@@ -102,9 +102,10 @@ class VibeVoiceAsrStreamingFormat:
 
 
 def get_token_ids(tokenizer: Tokenizer, tokens: Sequence[str]) -> list[int]:
-    if missing := [token for token in tokens if tokenizer.token_to_id(token) is None]:
+    ids = [tokenizer.token_to_id(token) for token in tokens]
+    if missing := [token for token, id in zip(tokens, ids) if id is None]:
         raise ValueError(
             f"The tokenizer lacks {', '.join(missing)}. Use the one that comes with "
             "the VibeVoice-ASR-Streaming checkpoint."
         )
-    return [tokenizer.token_to_id(token) for token in tokens]
+    return [id for id in ids if id is not None]

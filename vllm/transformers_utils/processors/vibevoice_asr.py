@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
@@ -55,7 +56,7 @@ class VibeVoiceAsrAudioProcessor:
                 )
 
     @classmethod
-    def from_model_config(cls, config: "ModelConfig") -> "VibeVoiceAsrAudioProcessor":
+    def from_model_config(cls, config: "ModelConfig") -> Self:
         """Reads the checkpoint, then `--mm-processor-kwargs`, but never a request."""
         overrides = config.get_multimodal_config().mm_processor_kwargs or {}
         settings: dict[str, Any] = {

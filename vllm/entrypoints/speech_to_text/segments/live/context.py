@@ -112,7 +112,8 @@ class LiveContext:
 
     async def _extend(self, audio: np.ndarray, params: SamplingParams) -> list[int]:
         format = self._format
-        token_ids, earlier = [format.separator_token_id], []
+        token_ids = [format.separator_token_id]
+        earlier: list[HeardWindow] = []
         if self._stream is None:
             token_ids, earlier = self._rebuild()
             kind = EngineStream if self._engine.can_resume else ResubmittedStream
