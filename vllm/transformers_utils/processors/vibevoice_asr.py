@@ -5,11 +5,10 @@
 import math
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from typing_extensions import Self
 
 from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
