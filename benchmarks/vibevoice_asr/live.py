@@ -15,9 +15,7 @@ import tempfile
 import time
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-import httpx
 import numpy as np
 
 from . import live_model, report
@@ -28,11 +26,6 @@ from .harness.streaming import STRIDE, WINDOW
 
 # No audio comes twice, so that no cache has anything to give.
 _seeds = count()
-
-
-def call_worker(server: Server, method: str) -> Any:
-    response = httpx.post(f"{server.url}/collective_rpc", json={"method": method})
-    return response.raise_for_status().json()["results"][0]
 
 
 async def time_session(url: str, audio: list[bytes], start: float) -> list[float]:
@@ -59,12 +52,12 @@ async def run_case(
 ) -> report.Row:
     samples = WINDOW + (windows - 1) * STRIDE
     audios = [packets(sound(samples, next(_seeds)), RATE) for _ in range(sessions)]
-    call_worker(server, "take_model_use")
+    server.call_worker("take_model_use")
     start, apart = time.perf_counter(), 0 if together else STRIDE / RATE / sessions
     delays = await asyncio.gather(
         *(time_session(server.url, x, start + i * apart) for i, x in enumerate(audios))
     )
-    use = call_worker(server, "take_model_use")
+    use = server.call_worker("take_model_use")[0]
     return {
         "case": f"{sessions} at once",
         "contender": "together" if together else "spread",
@@ -77,7 +70,7 @@ async def run_case(
 
 
 async def benchmark(server: Server, args: argparse.Namespace) -> None:
-    call_worker(server, "start_model_timer")
+    server.call_worker("start_model_timer")
     await run_case(server, sessions=1, windows=1)
     rows, most = [], 0
     for sessions in sorted(args.sessions):
