@@ -93,7 +93,7 @@ def test_finished_stages_are_not_run_again(
 ):
     shutil.copytree(run.folder / "work", tmp_path / "work")
     monkeypatch.delattr("demo.training.recipe.render_phrases")
-    monkeypatch.delattr(Writing, "forward")
+    monkeypatch.setattr(Writing, "forward", None)
     assert run_in(tmp_path).weights == run.weights
 
 
