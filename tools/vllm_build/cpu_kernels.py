@@ -56,7 +56,7 @@ _TARGETS = {
     "x86_64": _Target(
         "_C_AVX2.abi3.so",
         ["-mavx2", "-mf16c"],
-        [],
+        ["topk_topp_exact"],
         {
             "avx2": ["-mfma"],
             "avx512": _AVX512,
@@ -65,7 +65,7 @@ _TARGETS = {
     ),
     "aarch64": _Target(
         "_C.abi3.so",
-        ["-march=armv8.2-a+dotprod+fp16"],
+        ["-march=armv8.2-a+dotprod+fp16", "-DAT_BUILD_ARM_VEC256_WITH_SLEEF"],
         ["shm", "activation_lut_bf16", "topk_topp_sampler"],
         {},
     ),
