@@ -5,6 +5,7 @@
 from collections.abc import Sequence
 from typing import (
     TYPE_CHECKING,
+    Any,
     ClassVar,
     Literal,
     NamedTuple,
@@ -44,6 +45,11 @@ class LiveFormat(Protocol):
     stop_token_ids: list[int]
     separator_token_id: int
 
+    text_tokens_per_second: float = 6.5
+    """The room that a session's context keeps for text."""
+    sound_pattern: str = r"\[[^\]]*\]"
+    """Matches what the model writes for a sound that is not speech."""
+
     def get_header(self, prompt: str, hotwords: str) -> list[int]: ...
 
     def decode(self, token_ids: list[int]) -> tuple[str, list[int]]:
@@ -58,6 +64,11 @@ class LiveFormat(Protocol):
     def encode(self, turns: Sequence[Turn], speaker: int | None) -> list[int]:
         """The tokens that the model would write for `turns`, after `speaker`."""
         ...
+
+
+def _get_fact(format: LiveFormat, name: str) -> Any:
+    """A format that does not inherit from the protocol may leave its defaults out."""
+    return getattr(format, name, getattr(LiveFormat, name))
 
 
 @runtime_checkable

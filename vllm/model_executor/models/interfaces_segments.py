@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The interface of speech models that write their transcript as timed segments."""
 
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Protocol, runtime_checkable
@@ -104,7 +105,9 @@ class SupportsWindowedTranscription(Protocol):
     """Adds recordings of any length, and known speakers, to such a model.
 
     The server writes the start of an answer, and the model goes on from there.
-    The model also implements `get_num_audio_tokens`.
+    The model also implements `get_num_audio_tokens`. Its class attribute
+    `speaker_ids` lists the ids that it writes as one token each, in the order in
+    which it gives them out. Without that attribute, they are the ten digits.
     """
 
     transcript_tokens_per_second: ClassVar[float]
@@ -121,3 +124,7 @@ class SupportsWindowedTranscription(Protocol):
     def get_answer_into_text(cls, segment: Segment) -> str:
         """A first segment, left open after its text."""
         ...
+
+
+def _get_speaker_ids(model: object) -> Sequence[str]:
+    return getattr(model, "speaker_ids", string.digits)

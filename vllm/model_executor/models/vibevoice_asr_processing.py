@@ -21,7 +21,6 @@ from vllm.multimodal.inputs import (
     MultiModalFieldConfig,
     MultiModalKwargsItems,
 )
-from vllm.multimodal.media.audio_limits import OperatorLimits
 from vllm.multimodal.media.audio_stream.channels import mix_to_mono
 from vllm.multimodal.parse import (
     AudioProcessorItems,
@@ -46,7 +45,6 @@ from vllm.multimodal.processing.processor import (
 from vllm.transformers_utils.processors.vibevoice_asr import (
     LongestRecording,
     VibeVoiceAsrAudioProcessor,
-    get_audio_limits,
 )
 from vllm.utils.collection_utils import is_list_of
 
@@ -75,11 +73,14 @@ class VibeVoiceAsrDataParser(MultiModalDataParser):
         if not samples.size:
             raise VLLMValidationError("The audio has no samples.", parameter="audio")
 
-        # The operator's limits are on decoding files, and profiling comes here too.
-        limits = replace(
-            get_audio_limits(self._model_config), operator=OperatorLimits()
-        )
-        limits.check_duration(max(samples.shape) / (rate or self._sampling_rate))
+        longest = LongestRecording.of(self._model_config)
+        seconds = max(samples.shape) / (rate or self._sampling_rate)
+        if round(seconds * self._sampling_rate) > longest.samples:
+            raise VLLMValidationError(
+                f"The audio is longer than the limit of {longest.seconds:g} s. The "
+                f"limit is set by {longest.setting}.",
+                parameter="audio",
+            )
         samples = samples.astype(np.float32, copy=False)
         if samples.ndim == 2:
             samples = mix_to_mono(min(samples, samples.T, key=len))

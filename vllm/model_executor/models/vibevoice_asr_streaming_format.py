@@ -41,6 +41,10 @@ class VibeVoiceAsrStreamingFormat:
     """Implements `LiveFormat`."""
 
     max_text_tokens = 256
+    # Ordinary speech takes half of this.
+    text_tokens_per_second = 6.5
+    # Such as `[Noise]`.
+    sound_pattern = r"\[[^\]]*\]"
 
     def __init__(
         self, tokenizer: Tokenizer, processor: VibeVoiceAsrStreamingAudioProcessor

@@ -3,7 +3,7 @@
 """What the speech-to-text routes ask of VibeVoice-ASR."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from vllm.config import ModelConfig, SpeechToTextConfig
@@ -18,7 +18,12 @@ from vllm.transformers_utils.processors.vibevoice_asr import (
     get_audio_limits,
 )
 
-from .interfaces import DiarizedTranscriptionSegment, SupportsTranscription
+from .interfaces import (
+    DiarizedTranscriptionSegment,
+    StreamingDiarizedTranscriptParser,
+    StreamingTranscriptionPostProcessor,
+    SupportsTranscription,
+)
 from .interfaces_segments import Segment
 from .vibevoice_asr_answer import write_into_text, write_until_speaker
 from .vibevoice_asr_parser import VibeVoiceAsrSegmentParser
@@ -26,11 +31,46 @@ from .vibevoice_asr_parser import VibeVoiceAsrSegmentParser
 MAX_CONTEXT_CHARACTERS = 16_000
 
 
-class VibeVoiceAsrTranscription(SupportsTranscription):
-    """Also implements the two interfaces of `interfaces_segments`."""
+class _AnswerReader:
+    """Gives each segment of an answer as soon as it has been written."""
 
+    def __init__(self) -> None:
+        # vLLM's hooks do not say how long the recording is, so assume the longest.
+        self._parser = VibeVoiceAsrSegmentParser(VibeVoiceAsrAudioProcessor.chunk_length)
+
+    def read(self, text: str, finished: bool) -> Iterator[DiarizedTranscriptionSegment]:
+        events = self._parser.feed(text) + (self._parser.finish() if finished else [])
+        for s in events:
+            if isinstance(s, Segment):
+                yield DiarizedTranscriptionSegment(s.start, s.end, s.speaker or "", s.text)
+
+
+class _DiarizedParser(StreamingDiarizedTranscriptParser):
+    def __init__(self, model_cls: type[SupportsTranscription], model_config: ModelConfig) -> None:
+        super().__init__(model_cls, model_config)
+        self._reader = _AnswerReader()
+
+    def process_delta(
+        self, text_delta: str, finished: bool
+    ) -> Iterator[DiarizedTranscriptionSegment]:
+        return self._reader.read(text_delta, finished)
+
+
+class _WordsOnly(StreamingTranscriptionPostProcessor):
+    def __init__(self) -> None:
+        self._reader = _AnswerReader()
+        self._space = ""
+
+    def process_delta(self, text_delta: str, finished: bool) -> str:
+        words = ""
+        for segment in self._reader.read(text_delta, finished):
+            words += self._space + segment.text
+            self._space = " "
+        return words
+
+
+class VibeVoiceAsrTranscription(SupportsTranscription):
     supports_diarized_transcription = True
-    transcript_tokens_per_second: ClassVar[float] = 5
 
     # The model has no language switch: it detects the language.
     supported_languages: ClassVar[Mapping[str, str]] = {}
@@ -46,27 +86,28 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
         processor = VibeVoiceAsrAudioProcessor.from_model_config(model_config)
         # vLLM's own chunking would number the speakers anew in each piece.
         return SpeechToTextConfig(
-            sample_rate=processor.sampling_rate, max_audio_clip_s=None
+            sample_rate=processor.sampling_rate,
+            max_audio_clip_s=None,
+            audio_resample_method="soxr",
         )
 
     @classmethod
-    def get_audio_limits(cls, model_config: ModelConfig) -> AudioLimits:
-        return get_audio_limits(model_config)
+    def post_process_output(cls, text: str, model_config: ModelConfig) -> str:
+        return _WordsOnly().process_delta(text, finished=True)
 
     @classmethod
-    def get_segment_parser(cls, duration_s: float) -> VibeVoiceAsrSegmentParser:
-        return VibeVoiceAsrSegmentParser(duration_s)
+    def get_streaming_post_processor_cls(cls) -> type[_WordsOnly]:
+        return _WordsOnly
 
     @classmethod
     def parse_diarized_transcript(
         cls, text: str, model_config: ModelConfig
     ) -> list[DiarizedTranscriptionSegment]:
-        parser = cls.get_segment_parser(cls.get_audio_limits(model_config).longest()[0])
-        return [
-            DiarizedTranscriptionSegment(s.start, s.end, s.speaker or "", s.text)
-            for s in parser.feed(text) + parser.finish()
-            if isinstance(s, Segment)
-        ]
+        return list(_DiarizedParser(cls, model_config).process_delta(text, True))
+
+    @classmethod
+    def get_streaming_diarized_parser_cls(cls) -> type[_DiarizedParser]:
+        return _DiarizedParser
 
     @classmethod
     def get_num_audio_tokens(
@@ -81,18 +122,10 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
         )
 
     @classmethod
-    def get_answer_until_speaker(
-        cls, segments: Sequence[Segment], start: float, end: float
-    ) -> str:
-        return write_until_speaker(segments, start, end)
-
-    @classmethod
-    def get_answer_into_text(cls, segment: Segment) -> str:
-        return write_into_text(segment)
-
-    @classmethod
     def get_generation_prompt(cls, stt_params: SpeechToTextParams) -> TokensPrompt:
         """The prompt that chat gives for the same audio and context."""
+        if stt_params.task_type == "translate" or stt_params.to_language:
+            raise VLLMValidationError("This model does not do translation.")
         texts = (stt_params.request_prompt, stt_params.hotwords)
         context = "\n".join(text.strip() for text in texts if text and text.strip())
         if len(context) > MAX_CONTEXT_CHARACTERS:
@@ -119,3 +152,27 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
         )
         audio = (stt_params.audio, stt_params.stt_config.sample_rate)
         return TokensPrompt(prompt_token_ids=ids, multi_modal_data={"audio": audio})
+
+    @classmethod
+    def get_audio_limits(cls, model_config: ModelConfig) -> AudioLimits:
+        return get_audio_limits(model_config)
+
+    # The rest implements the interfaces of `interfaces_segments`.
+
+    transcript_tokens_per_second: ClassVar[float] = 5
+    # Qwen's tokenizer has a token for each digit, so ids from 10 up take two.
+    speaker_ids: ClassVar[Sequence[str]] = tuple("0123456789")
+
+    @classmethod
+    def get_segment_parser(cls, duration_s: float) -> VibeVoiceAsrSegmentParser:
+        return VibeVoiceAsrSegmentParser(duration_s)
+
+    @classmethod
+    def get_answer_until_speaker(
+        cls, segments: Sequence[Segment], start: float, end: float
+    ) -> str:
+        return write_until_speaker(segments, start, end)
+
+    @classmethod
+    def get_answer_into_text(cls, segment: Segment) -> str:
+        return write_into_text(segment)

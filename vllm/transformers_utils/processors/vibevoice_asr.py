@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 # Context kept for the prompt's text, which is 61 tokens with no hotwords.
 _TEXT_TOKENS = 128
-# Twice an hour of 48 kHz, 24-bit stereo WAV.
-_DEFAULT_FILE_MB = 2048
 _BLOCK_SAMPLES = 2**20
 
 
@@ -96,41 +94,38 @@ class VibeVoiceAsrAudioProcessor:
         return torch.from_numpy(np.multiply(audio, gain, dtype=np.float32))
 
 
-def get_audio_limits(config: "ModelConfig", seq_len: int | None = None) -> AudioLimits:
-    """The limits on one pass.
-
-    Keep the result only once the engine has started: `max_model_len` shrinks to
-    fit after profiling.
-    """
-    processor = VibeVoiceAsrAudioProcessor.from_model_config(config)
-    rate = processor.sampling_rate
-    frames = max(1, (seq_len or config.max_model_len) - _TEXT_TOKENS)
-    limits = {
-        "chunk_length in --mm-processor-kwargs": math.ceil(
-            processor.chunk_length * rate
-        ),
-        "--max-model-len": frames * processor.hop_length,
-    }
-    options = config.get_multimodal_config().limit_per_prompt.get("audio")
-    if length := getattr(options, "length", None):
-        limits["the audio length in --limit-mm-per-prompt"] = length
-    setting, samples = min(limits.items(), key=lambda limit: limit[1])
-    return AudioLimits(
-        rate, samples / rate, setting, _DEFAULT_FILE_MB, OperatorLimits.from_env()
-    )
-
-
 @dataclass(frozen=True)
 class LongestRecording:
-    """The duration of `get_audio_limits`, alone."""
+    """The longest recording that the model takes, and the setting that says so."""
 
     samples: int
     seconds: float
     setting: str
 
     @classmethod
-    def of(
-        cls, config: "ModelConfig", seq_len: int | None = None
-    ) -> "LongestRecording":
-        limits = get_audio_limits(config, seq_len)
-        return cls(limits.max_samples, limits.max_duration_s, limits.duration_setting)
+    def of(cls, config: "ModelConfig", seq_len: int | None = None) -> Self:
+        """Keep the result only once the engine has started: `max_model_len` shrinks
+        to fit after profiling."""
+        processor = VibeVoiceAsrAudioProcessor.from_model_config(config)
+        rate = processor.sampling_rate
+        chunk_samples = math.ceil(processor.chunk_length * rate)
+        frames = max(1, (seq_len or config.max_model_len) - _TEXT_TOKENS)
+        limits = {
+            "chunk_length in --mm-processor-kwargs": chunk_samples,
+            "--max-model-len": frames * processor.hop_length,
+        }
+        options = config.get_multimodal_config().limit_per_prompt.get("audio")
+        if length := getattr(options, "length", None):
+            limits["the audio length in --limit-mm-per-prompt"] = length
+        setting, samples = min(limits.items(), key=lambda limit: limit[1])
+        return cls(samples, samples / rate, setting)
+
+
+def get_audio_limits(config: "ModelConfig", seq_len: int | None = None) -> AudioLimits:
+    """The limits on decoding a file for one pass."""
+    longest = LongestRecording.of(config, seq_len)
+    rate = VibeVoiceAsrAudioProcessor.from_model_config(config).sampling_rate
+    # Twice an hour of 48 kHz, 24-bit stereo WAV.
+    file_mb = 2048
+    operator = OperatorLimits.from_env()
+    return AudioLimits(rate, longest.seconds, longest.setting, file_mb, operator)

@@ -8,7 +8,6 @@ import time
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
-from starlette.websockets import WebSocketClose
 
 from vllm.entrypoints.serve.exception_handling.error_response import (
     create_error_response,
@@ -50,8 +49,9 @@ class DrainMiddleware:
                     self._idle.set()
 
     def _app_while_draining(self, scope: Scope) -> ASGIApp:
+        # The realtime route closes new sockets itself.
         if scope["type"] == "websocket":
-            return WebSocketClose()
+            return self.app
         # Metrics and stored responses can still be read.
         if scope["method"] == "GET" and not scope["path"].endswith(_HEALTH_PATHS):
             return self.app

@@ -2,9 +2,10 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Bounds the decoded audio in memory. Other uploads wait, still on disk."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+
+from ._waiting import WaitingLine
 
 
 class AudioAdmission:
@@ -14,9 +15,7 @@ class AudioAdmission:
         """Admit `max_seconds` of audio at once, or any amount if that is 0."""
         self._max_seconds = max_seconds
         self._admitted: list[float] = []
-        # asyncio's lock wakes its waiters in order. Its holder is next in line.
-        self._queue = asyncio.Lock()
-        self._released = asyncio.Event()
+        self._line = WaitingLine()
 
     def _fits(self, seconds: float) -> bool:
         unbounded = not (self._max_seconds and self._admitted)
@@ -24,13 +23,10 @@ class AudioAdmission:
 
     @asynccontextmanager
     async def hold(self, seconds: float) -> AsyncIterator[None]:
-        async with self._queue:
-            while not self._fits(seconds):
-                self._released.clear()
-                await self._released.wait()
-            self._admitted.append(seconds)
+        await self._line.wait_until(lambda: self._fits(seconds))
+        self._admitted.append(seconds)
         try:
             yield
         finally:
             self._admitted.remove(seconds)
-            self._released.set()
+            self._line.notify()

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The released names of `passes.one_pass`."""
 
-from .passes.engine import Outputs
+from ._engine import Outputs
 from .passes.one_pass import Submit, TranscriptionPass, logger
 
 Decoding = TranscriptionPass

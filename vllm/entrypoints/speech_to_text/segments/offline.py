@@ -13,9 +13,10 @@ from vllm.outputs import RequestOutput
 from vllm.sampling_params import SamplingParams
 from vllm.utils import random_uuid
 
+from ._engine import Engine, Outputs
+from ._source import TranscriptionOptions
 from .admission import AudioAdmission
-from .passes.engine import Engine, Outputs
-from .transcriber import Transcriber, TranscriptionOptions
+from .transcriber import Transcriber
 from .transcript.result import TranscriptionResult
 from .transcription import Transcription
 

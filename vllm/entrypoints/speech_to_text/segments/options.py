@@ -11,7 +11,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ..transcription.protocol import TranscriptionRequest
-from .transcriber import MIN_WINDOW_S, TranscriptionOptions
+from ._source import MIN_WINDOW_S, TranscriptionOptions
 from .transcript.cues import MIN_LINE_WIDTH, CueStyle
 
 _STREAMED_FORMATS = ("json", "text", "diarized_json", "srt", "vtt")
@@ -32,6 +32,8 @@ def refuse_unsupported(request: TranscriptionRequest) -> None:
         ("include", request.include, "gives no logprobs here"),
         ("to_language", request.to_language, "does not do translation"),
         ("use_beam_search", request.use_beam_search, "does not use beam search"),
+        ("transcript_mode", request.transcript_mode, "has no transcript_mode"),
+        ("ignore_eos", request.ignore_eos, "ends with the audio: it has no ignore_eos"),
         ("n", request.n != 1, "gives one transcript a request"),
         (
             "stream",

@@ -20,21 +20,17 @@ from vllm.entrypoints.serve.engine.protocol import ErrorResponse, UsageInfo
 from vllm.entrypoints.serve.utils.sse_keep_alive import with_sse_keep_alive
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
-from vllm.model_executor.model_loader import get_model_cls
-from vllm.model_executor.models.interfaces_live import SupportsLiveTranscription
-from vllm.model_executor.models.interfaces_segments import (
-    Segment,
-    SupportsSegmentTranscription,
-)
+from vllm.model_executor.models.interfaces_segments import Segment
 
 from ..transcription.protocol import TranscriptionRequest, TranscriptionResponseVariant
 from ..transcription.serving import OpenAIServingTranscription
 from ..translation.serving import OpenAIServingTranslation
+from ._engine import Engine
+from ._prefetch import Prefetched
+from ._selection import find_source
 from .events import EventWriter
 from .formats import create_full_response, create_http_response
 from .options import get_options, warn_of_unused_fields
-from .passes.engine import Engine
-from .passes.prefetch import Prefetched
 from .transcriber import Transcriber
 from .transcript import TextDelta
 from .transcript.result import TranscriptionResult
@@ -75,10 +71,7 @@ class SegmentServing(OpenAIServingTranscription):
 
     @staticmethod
     def serves(model_config: ModelConfig) -> bool:
-        model_cls = get_model_cls(model_config)
-        return issubclass(model_cls, SupportsSegmentTranscription) or isinstance(
-            model_cls, SupportsLiveTranscription
-        )
+        return find_source(model_config) is not None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """One recording's way from a file to its transcript.
 
-bytes → windows → passes of the engine → speakers → word times → result
+bytes → windows → segments → speakers → word times → result
 
 One pass is the case of one window.
 """
@@ -11,7 +11,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO
 
@@ -19,18 +19,14 @@ from vllm.exceptions import VLLMClientError
 from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import Segment
 
-from .live import LiveTranscriber
-from .live.files import LiveFileTranscriber
+from ._budget import TokenBudget
+from ._engine import Engine
+from ._prefetch import Prefetched
+from ._recording import Recording
+from ._source import Job, PassEnd, RecordingDecoder, TranscriptionOptions, WindowEvent, WindowEvents, WindowPlan
+from ._speakers import decode_reference
 from .metrics import get_metrics
-from .passes.budget import TokenBudget
-from .passes.engine import Engine
-from .passes.linking import SpeakerLinker
-from .passes.prefetch import Prefetched
-from .passes.recording import Recording
-from .passes.recovery import PassEnd, WindowTranscriber
-from .passes.references import decode_reference, reference_clip
-from .passes.roll_call import RollCall
-from .transcriber import Transcriber, TranscriptionOptions, WindowPlan
+from .transcriber import Transcriber
 from .transcript import TextDelta
 from .transcript.channels import ChannelMerger
 from .transcript.result import TranscriptionResult
@@ -45,7 +41,7 @@ _Events = AsyncGenerator[TextDelta | Segment, None]
 class _Batch:
     """A window of each channel, being decoded."""
 
-    jobs: list[tuple[Window, Prefetched[TextDelta | Segment | PassEnd]]]
+    jobs: list[tuple[Window, Prefetched[WindowEvent]]]
     exit_stack: AsyncExitStack
     """Stops the jobs, and frees the batch's place."""
 
@@ -63,8 +59,6 @@ class Transcription:
         self._engine = engine
         self._options = options
         self._model_name = engine.model_name
-        self._windows: WindowTranscriber | LiveFileTranscriber
-        self._linker: SpeakerLinker | None = None
         self._window_count = 0
         self._outcome = "abort"
         self._started_at = time.monotonic()
@@ -83,11 +77,7 @@ class Transcription:
             )
             self._exit_stack.callback(self._recording.close)
             await self._recording.measure(plan)
-            if transcriber.live:
-                self._windows = await self._make_live_transcriber(transcriber.live)
-            else:
-                self._windows = self._make_window_transcriber(plan)
-                self._linker = await self._make_linker(self._windows)
+            self._decoder = await self._open_decoder(plan)
             self._places = asyncio.Semaphore(
                 max(1, plan.parallel_windows // self._recording.channels)
             )
@@ -129,62 +119,25 @@ class Transcription:
     async def aclose(self) -> None:
         await self._exit_stack.aclose()
 
-    def _make_window_transcriber(self, plan: WindowPlan) -> WindowTranscriber:
-        params = self._options.sampling_params
-        return WindowTranscriber(
-            self._engine,
-            self._transcriber.model_cls,
-            partial(self._transcriber.make_prompt, options=self._options),
-            params,
-            plan.window_s,
-            self.result,
-            TokenBudget(params.max_tokens) if params.max_tokens else None,
-            get_metrics().loop_retries.labels(self._model_name).inc,
-        )
-
-    async def _make_live_transcriber(
-        self, live: LiveTranscriber
-    ) -> LiveFileTranscriber:
-        options = self._options
-        context = (options.prompt, options.hotwords)
-        windows = LiveFileTranscriber(
-            live, self._engine, options.sampling_params, context, self.result
-        )
-        await windows.introduce(await self._decode_references())
-        return windows
-
-    async def _decode_references(self) -> dict[str, Window]:
-        transcriber = self._transcriber
-        return {
+    async def _open_decoder(self, plan: WindowPlan) -> RecordingDecoder:
+        transcriber, options = self._transcriber, self._options
+        references = {
             name: await transcriber.run_decoder(
                 partial(decode_reference, name, data, transcriber.limits)
             )
-            for name, data in self._options.known_speakers.items()
+            for name, data in options.known_speakers.items()
         }
+        max_tokens = options.sampling_params.max_tokens
+        budget = TokenBudget(max_tokens) if max_tokens else None
+        job = Job(self._engine, options, plan, self.result, budget, references)
+        return await transcriber._source.open(job)
 
-    async def _make_linker(self, windows: WindowTranscriber) -> SpeakerLinker | None:
-        transcriber, options = self._transcriber, self._options
-        if not (transcriber.windowed_cls and options.link_speakers):
-            return None
-        roll_call = RollCall(
-            self._engine,
-            transcriber.windowed_cls,
-            transcriber.make_prompt,
-            transcriber.limits.sample_rate,
-            transcriber.longest_roll_call_s,
-            get_metrics().linking_seconds.labels(self._model_name).inc,
-        )
-        references = await self._decode_references()
-        # What the references take and lose is no part of the transcript.
-        windows = replace(windows, result=TranscriptionResult(), budget=None)
-        tasks = [
-            asyncio.create_task(reference_clip(*item, windows, roll_call.max_clip_s))
-            for item in references.items()
-        ]
-        for task in tasks:
-            self._exit_stack.callback(task.cancel)
-        clips = await asyncio.gather(*tasks)
-        return SpeakerLinker(roll_call, dict(zip(references, clips)))
+    async def _decode(self, window: Window, is_whole: bool) -> WindowEvents:
+        # A hole in the recording, or a channel that is off, has no words.
+        if is_whole or not window.is_silent:
+            async with aclosing(self._decoder.decode(window)) as events:
+                async for event in events:
+                    yield event
 
     async def _next_batch(self) -> _Batch:
         """Wait for a place, decode the next windows, and submit them."""
@@ -203,8 +156,7 @@ class Transcription:
         is_whole = recording.finished and len(windows) == 1 and not self._window_count
         batch = _Batch([], exit_stack)
         for window in windows:
-            # A hole in the recording, or a channel that is off, has no words.
-            events = self._windows.transcribe(window, skip_silence=not is_whole)
+            events = self._decode(window, is_whole)
             batch.jobs.append((window, job := Prefetched(events)))
             exit_stack.push_async_callback(job.aclose)
             self._window_count += 1
@@ -221,12 +173,10 @@ class Transcription:
         await asyncio.gather(*(stack.aclose() for stack in list(self._open_batches)))
 
     async def _finish_window(
-        self, window: Window, events: AsyncIterator[TextDelta | Segment | PassEnd]
+        self, window: Window, events: AsyncIterator[WindowEvent]
     ) -> _Events:
         """Give a window's segments their speakers, and their words times."""
-        if self._linker:
-            events = self._linker.link(events, window)
-        async for event in events:
+        async for event in self._decoder.name_speakers(events, window):
             if isinstance(event, Segment) and self._options.time_words:
                 yield await self._transcriber.time_words(event, window)
             elif not isinstance(event, PassEnd):

@@ -31,6 +31,10 @@ MAX_BACKLOG_BYTES = 16 * 1024**2
 # How often an idle session looks at the engine and the clock.
 _CHECK_INTERVAL_S = 0.25
 _SLOWED_NOTICE_INTERVAL_S = 1.0
+# A socket takes its place with its first event. So many more may be open.
+_SPARE_SOCKETS = 32
+
+_open_connections: set["LiveConnection"] = set()
 
 
 class LiveConnection:
@@ -45,10 +49,12 @@ class LiveConnection:
 
     async def handle_connection(self) -> None:
         await self._websocket.accept()
+        _open_connections.add(self)
         tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._serve())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
+            _open_connections.remove(self)
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -61,7 +67,10 @@ class LiveConnection:
         """Uvicorn stops reading the socket while a message waits, so TCP slows down."""
         next_notice = 0.0
         while True:
-            if not self._inbox.is_full:
+            if self._inbox and not self._handler._has_place:
+                # Only a session with a place may have a backlog.
+                await self._inbox.wait_for_change(_CHECK_INTERVAL_S)
+            elif not self._inbox.is_full:
                 message = await self._websocket.receive()
                 if message["type"] == "websocket.disconnect":
                     return
@@ -77,6 +86,10 @@ class LiveConnection:
 
     async def _serve(self) -> None:
         try:
+            if len(_open_connections) > self._handler._num_places + _SPARE_SOCKETS:
+                raise SessionLimitError(
+                    "This server has too many open sockets. Try again later."
+                )
             await self._send(await self._handler.start(self._websocket.query_params))
             await self._handle_until_idle()
             await self._send_all(self._handler.finish())

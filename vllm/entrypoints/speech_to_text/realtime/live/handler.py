@@ -13,8 +13,8 @@ from vllm.lora.request import LoRARequest
 from vllm.multimodal.media.audio_stream import AudioWarning
 from vllm.utils import random_uuid
 
+from ...segments._engine import Engine
 from ...segments.live import LiveTranscriber
-from ...segments.passes.engine import Engine
 from .. import protocol as vllm_protocol
 from ..serving import OpenAIServingRealtime
 from .events import Event, error_event, make_event, warning_event
@@ -50,6 +50,14 @@ class EventHandler:
         self._lora_request: LoRARequest | None = None
         self._transcription: LiveTranscription | None = None
 
+    @property
+    def _has_place(self) -> bool:
+        return self._transcription is not None
+
+    @property
+    def _num_places(self) -> int:
+        return LiveTranscriber.of(self._serving.engine_client).places.count
+
     async def start(self, query: Mapping[str, str]) -> Event:
         """`session.created`, with the fields of both protocols."""
         if query.get("intent", "transcription") != "transcription":
@@ -72,6 +80,8 @@ class EventHandler:
             id = fields.get("event_id")
             id = id[:MAX_QUOTED_CHARACTERS] if isinstance(id, str) else None
             yield error_event(error.code, str(error), param=error.param, event_id=id)
+            # The refusal has the form of its event, but it settles no protocol.
+            self.uses_vllm_events &= self._has_place
 
     async def finish(self) -> AsyncIterator[Event]:
         """Transcribe what the client has left uncommitted."""
@@ -95,7 +105,7 @@ class EventHandler:
         is_vllm = is_vllm_event(fields)
         if not is_vllm and "session" not in fields:
             return
-        if self._transcription is None:
+        if not self._has_place:
             self.uses_vllm_events = is_vllm
         elif is_vllm != self.uses_vllm_events:
             used = "vLLM's" if self.uses_vllm_events else "OpenAI's"
@@ -114,9 +124,13 @@ class EventHandler:
                 unused_fields=unused_fields(event.session),
             )
         elif isinstance(event, VLLMSessionUpdate):
-            await self._apply(self._settings.with_model(event.model))
-            if event.model_extra:
-                names = ", ".join(event.model_extra)[:MAX_QUOTED_CHARACTERS]
+            settings = self._settings.with_model(event.model)
+            if event.prompt is not None:
+                settings = replace(settings, prompt=event.prompt)
+            await self._apply(settings)
+            unused = ["language"] * bool(event.language) + [*(event.model_extra or ())]
+            if unused:
+                names = ", ".join(unused)[:MAX_QUOTED_CHARACTERS]
                 message = f"These fields have no effect: {names}."
                 yield warning_event(AudioWarning("unused_fields", message))
         elif isinstance(event, Append):

@@ -89,6 +89,8 @@ class VLLMSessionUpdate(ClientEvent):
     model_config = ConfigDict(extra="allow")
 
     model: str
+    prompt: str | None = None
+    language: str | None = None
 
 
 class Append(ClientEvent):

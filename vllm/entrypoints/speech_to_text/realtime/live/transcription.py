@@ -11,8 +11,8 @@ from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.multimodal.media.audio_stream import AudioWarning
 
+from ...segments._engine import Engine
 from ...segments.live import LiveTranscriber, LiveWindow
-from ...segments.passes.engine import Engine
 from .audio import PacketDecoder
 from .events import Event, make_event
 from .items import ItemWriter

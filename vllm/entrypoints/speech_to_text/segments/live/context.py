@@ -11,15 +11,13 @@ import numpy as np
 from vllm.config import ModelConfig
 from vllm.exceptions import MaxQueuedTokensError, QueueOverflowError
 from vllm.inputs import TokensPrompt
-from vllm.model_executor.models.interfaces_live import LiveFormat
+from vllm.model_executor.models.interfaces_live import LiveFormat, _get_fact
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-from ..passes.engine import FULL_QUEUE_WAIT_S, Engine
+from .._engine import FULL_QUEUE_WAIT_S, Engine
 from .history import HeardWindow, History
 from .stream import EngineStream, ResubmittedStream
 
-# Ordinary speech takes half of this.
-_TEXT_TOKENS_PER_SECOND = 6.5
 _HEADER_TOKENS = 512
 _MIN_PROMPT_WINDOWS = 8
 
@@ -41,7 +39,7 @@ class ContextLimits:
         step = format.window_tokens + format.max_text_tokens + 2
         if config.max_model_len < 2 * step:
             raise ValueError(f"--max-model-len must be at least {2 * step}.")
-        text = math.ceil(seconds * _TEXT_TOKENS_PER_SECOND)
+        text = math.ceil(seconds * _get_fact(format, "text_tokens_per_second"))
         tokens = _HEADER_TOKENS + windows * (format.window_tokens + 1) + text + step
         items = config.get_multimodal_config().get_limit_per_prompt("audio")
         if items < min(windows, _MIN_PROMPT_WINDOWS):
@@ -83,7 +81,7 @@ class LiveContext:
         params, cap = params.clone(), format.max_text_tokens
         # The engine drops the last token of an answer, which at the cap is this one.
         params.max_tokens = min(params.max_tokens or cap, cap) + 1
-        params.stop_token_ids = list(format.stop_token_ids)
+        params.stop_token_ids = [*format.stop_token_ids, *(params.stop_token_ids or ())]
         params.ignore_eos, params.detokenize = True, False
         params.output_kind = RequestOutputKind.DELTA
         # Only whole windows are read.

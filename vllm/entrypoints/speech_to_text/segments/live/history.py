@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vllm.model_executor.models.interfaces_live import Turn
+from vllm.model_executor.models.interfaces_live import LiveFormat, Turn
 
 from ..transcript.words import spoken_length
 from .segmenter import is_speech
@@ -30,14 +30,19 @@ _OTHER_VOICE_PENALTY = 4
 class HeardWindow:
     audio: np.ndarray
     turns: list[Turn]
+    _sound_pattern: str = LiveFormat.sound_pattern
+
+    @property
+    def _spoken(self) -> list[Turn]:
+        return [t for t in self.turns if is_speech(t.text, self._sound_pattern)]
 
     @property
     def speakers(self) -> set[int]:
-        return {turn.speaker for turn in self.turns if is_speech(turn.text)}
+        return {turn.speaker for turn in self._spoken}
 
     def letters(self, speaker: int) -> float:
-        own = (turn.text for turn in self.turns if turn.speaker == speaker)
-        return sum(map(spoken_length, filter(is_speech, own)))
+        own = (turn.text for turn in self._spoken if turn.speaker == speaker)
+        return sum(map(spoken_length, own))
 
     def clarity(self, speaker: int) -> float:
         """How well this window shows what `speaker` sounds like."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import regex as re
 
-from vllm.model_executor.models.interfaces_live import Turn
+from vllm.model_executor.models.interfaces_live import LiveFormat, Turn
 
 from ..transcript.words import spoken_length
 from .segmenter import is_speech
@@ -32,15 +32,11 @@ def cut_loop(text: str, seconds: float) -> str:
     return text
 
 
-def _letters(turns: Sequence[Turn]) -> str:
-    text = "".join(turn.text for turn in turns if is_speech(turn.text))
-    return re.sub(r"\W", "", text).casefold()
-
-
 class RepeatWatch:
     """Follows the text of one window after another."""
 
-    def __init__(self) -> None:
+    def __init__(self, sound_pattern: str = LiveFormat.sound_pattern) -> None:
+        self._sound_pattern = sound_pattern
         self.repeats = 0
         """How many of the last windows only said again what came just before."""
         self._recent = self._last = ""
@@ -51,9 +47,13 @@ class RepeatWatch:
         """Whether the model writes the same for each window, whatever it hears."""
         return self._equal_windows >= _MAX_EQUAL_WINDOWS
 
+    def _letters(self, turns: Sequence[Turn]) -> str:
+        spoken = (t.text for t in turns if is_speech(t.text, self._sound_pattern))
+        return re.sub(r"\W", "", "".join(spoken)).casefold()
+
     def is_repeat(self, turns: Sequence[Turn]) -> bool:
         """Whether all of `turns` belongs to a second or later copy of a phrase."""
-        new = _letters(turns)
+        new = self._letters(turns)
         text, least = self._recent + new, max(len(new), _MIN_REPEATED_LETTERS)
         return bool(new) and any(
             text[-(run := max(period, least)) :] == text[-run - period : -period]
@@ -62,7 +62,7 @@ class RepeatWatch:
 
     def add(self, turns: Sequence[Turn]) -> None:
         self.repeats = self.repeats + 1 if self.is_repeat(turns) else 0
-        new = _letters(turns)
+        new = self._letters(turns)
         is_equal = bool(new) and new == self._last
         self._equal_windows = self._equal_windows + 1 if is_equal else 0
         self._last = new

@@ -12,6 +12,8 @@ from itertools import cycle, islice
 from vllm.config import VllmConfig
 from vllm.utils.math_utils import round_up
 
+from .._waiting import WaitingLine
+
 
 class SessionLimitError(Exception):
     """The server has no room for another session."""
@@ -42,8 +44,7 @@ class SessionPlaces:
         self._free = list(ranks)
         # Files leave half of the places to people who are talking now.
         self.for_files = asyncio.Semaphore(max(1, self.count // 2))
-        self._queue = asyncio.Lock()
-        self._released = asyncio.Event()
+        self._line = WaitingLine()
 
     def take(self) -> int:
         """Take a place on the emptiest rank, and return that rank."""
@@ -59,11 +60,8 @@ class SessionPlaces:
 
     async def wait(self) -> None:
         """Return when `take` will succeed."""
-        async with self._queue:
-            while not self._free:
-                self._released.clear()
-                await self._released.wait()
+        await self._line.wait_until(lambda: self._free)
 
     def release(self, rank: int) -> None:
         self._free.append(rank)
-        self._released.set()
+        self._line.notify()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import regex as re
 
-from vllm.model_executor.models.interfaces_live import Turn
+from vllm.model_executor.models.interfaces_live import LiveFormat, Turn
 from vllm.model_executor.models.interfaces_segments import Segment
 
 from ..transcript.word_times import find_sounds, spread_words
@@ -20,7 +20,6 @@ _LONG_S, _LONGEST_S = 10.0, 20.0
 # How much of a word may lie in the window after the one that has its text.
 _WORD_TAIL_S = 0.6
 _TOUCHING_S = 0.05
-_SOUND = re.compile(r"\[[^\]]*\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +39,14 @@ class Pause:
     end: float
 
 
-def is_speech(text: str) -> bool:
-    """Whether `text` has more than punctuation and sounds, such as `[Noise]`."""
-    return any(map(str.isalnum, _SOUND.sub("", text)))
+def is_speech(text: str, sound_pattern: str = LiveFormat.sound_pattern) -> bool:
+    """Whether `text` has more than punctuation and the names of sounds."""
+    return any(map(str.isalnum, re.sub(sound_pattern, "", text)))
 
 
 class Segmenter:
-    def __init__(self, sample_rate: int) -> None:
+    def __init__(self, sample_rate: int, sound_pattern: str = LiveFormat.sound_pattern) -> None:
+        self._sound_pattern = sound_pattern
         self._rate = sample_rate
         # The open segment, and the white space that its next word will bring.
         self._text = self._space = ""
@@ -58,7 +58,7 @@ class Segmenter:
         self, window: LiveWindow, turns: Sequence[Turn]
     ) -> list[Words | Segment | Pause]:
         turns = [turn for turn in turns if turn.text]
-        if not any(is_speech(turn.text) for turn in turns):
+        if not any(is_speech(turn.text, self._sound_pattern) for turn in turns):
             return self._add_pause(window, "".join(turn.text for turn in turns))
         self._last_sound = ""
         words = [
@@ -109,12 +109,12 @@ class Segmenter:
         events: list[Words | Segment | Pause] = []
         start, end = round(window.start, 3), round(window.end, 3)
         # The last sentence's full stop may come a window late.
-        if self._text and (rest := _SOUND.sub("", text).strip()):
+        if self._text and (rest := re.sub(self._sound_pattern, "", text).strip()):
             self._text += rest
             events.append(Words(rest, self._speaker, self._end))
         events += self.close()
         # An hour of music is told once.
-        sound = " ".join(_SOUND.findall(text))
+        sound = " ".join(match[0] for match in re.finditer(self._sound_pattern, text))
         if sound and sound != self._last_sound:
             first = min(max(start, self._end), end)
             events += [Words(sound, None, first), Segment(first, end, None, sound)]

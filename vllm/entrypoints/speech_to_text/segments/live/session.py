@@ -5,14 +5,14 @@
 from dataclasses import dataclass
 
 from vllm.exceptions import VLLMValidationError
-from vllm.model_executor.models.interfaces_live import LiveFormat, Turn
+from vllm.model_executor.models.interfaces_live import LiveFormat, Turn, _get_fact
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.multimodal.media.audio_stream import AudioWarning
 from vllm.sampling_params import SamplingParams
 
+from .._engine import Engine
+from .._source import MESSAGES
 from ..metrics import get_metrics
-from ..passes.engine import Engine
-from ..passes.recovery import MESSAGES
 from .context import ContextLimits, LiveContext
 from .cutter import LiveWindow
 from .history import HeardWindow
@@ -52,8 +52,9 @@ class LiveSession:
         self._has_place = False
         self._context = LiveContext(engine, format, limits)
         self.history = self._context.history
-        self._segmenter = Segmenter(format.sample_rate)
-        self._watch = RepeatWatch()
+        self._sound_pattern: str = _get_fact(format, "sound_pattern")
+        self._segmenter = Segmenter(format.sample_rate, self._sound_pattern)
+        self._watch = RepeatWatch(self._sound_pattern)
         # How many windows in a row were loops or repeats, and since when.
         self._suspects = 0
         self._suspect_since = 0.0
@@ -122,7 +123,7 @@ class LiveSession:
         if answer.turns:
             context.speaker = answer.turns[-1].speaker
         if not answer.fault:
-            self.history.add(HeardWindow(window.audio, answer.turns))
+            self.history.add(HeardWindow(window.audio, answer.turns, self._sound_pattern))
         get_metrics().live_windows.labels(self._engine.model_name).inc()
         if is_mid_word and not answer.turns:
             return [*warnings]
@@ -131,7 +132,7 @@ class LiveSession:
     def end_turn(self) -> list[LiveEvent]:
         """Close the open segment: the audio so far has all been transcribed."""
         # The same words may well be said again in the next turn.
-        self._watch = RepeatWatch()
+        self._watch = RepeatWatch(self._sound_pattern)
         return [*self._segmenter.close()]
 
     def _must_decode_again(self, answer: _Answer) -> bool:

@@ -11,7 +11,7 @@ from vllm.logger import init_logger
 from vllm.model_executor.model_loader import get_model_cls
 from vllm.model_executor.models.interfaces_live import SupportsLiveTranscription
 
-from ..passes.engine import Engine
+from .._engine import Engine
 from .context import ContextLimits
 from .cutter import LiveWindowCutter
 from .places import SessionPlaces, get_session_ranks

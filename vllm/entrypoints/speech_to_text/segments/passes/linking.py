@@ -6,14 +6,14 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import count
 
 from vllm.model_executor.models.interfaces_segments import Segment
 
+from .._source import PassEnd
+from .._speakers import SpeakerIds
 from ..transcript import TextDelta
 from ..transcript.speakers import Clip, assign_speakers, choose_clips
 from ..transcript.windows import Window
-from .recovery import PassEnd
 from .roll_call import RollCall
 
 # A long pass links a speaker after hearing this much more, not at its end.
@@ -24,8 +24,6 @@ _MAX_WAIT_S = 300
 class _Speaker:
     label: str
     clip: Clip | None = None
-    channel: int | None = None
-    """A known speaker belongs to the first channel that they are heard on."""
 
 
 class SpeakerLinker:
@@ -33,6 +31,7 @@ class SpeakerLinker:
 
     def __init__(self, roll_call: RollCall, known: Mapping[str, Clip]) -> None:
         self._roll_call = roll_call
+        self._ids = SpeakerIds(known)
         # A reference is certain, so no clip from the recording replaces it.
         self._speakers = [
             _Speaker(name, replace(clip, quality=math.inf))
@@ -43,13 +42,11 @@ class SpeakerLinker:
         return [
             (speaker, speaker.clip)
             for speaker in self._speakers
-            if speaker.clip and speaker.channel in (None, channel)
+            if speaker.clip and self._ids.is_allowed(speaker.label, channel)
         ]
 
     def _add(self, channel: int | None, label: str | None = None) -> _Speaker:
-        used = {speaker.label for speaker in self._speakers}
-        label = label or next(str(n) for n in count() if str(n) not in used)
-        self._speakers.append(_Speaker(label, channel=channel))
+        self._speakers.append(_Speaker(self._ids.claim(label, channel)))
         return self._speakers[-1]
 
     async def _clips(self, segments: list[Segment], window: Window) -> dict[str, Clip]:
@@ -73,7 +70,7 @@ class SpeakerLinker:
             matches = assign_speakers(scores, unknown, taken)
         for id, match in zip(clips, matches):
             ids[id] = self._add(channel) if match is None else roster[match][0]
-            ids[id].channel = channel
+            self._ids.claim(ids[id].label, channel)
 
     async def link(
         self, events: AsyncIterator[TextDelta | Segment | PassEnd], window: Window

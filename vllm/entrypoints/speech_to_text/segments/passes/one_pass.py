@@ -7,15 +7,17 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from copy import copy
 
+import msgspec
+
 from vllm.exceptions import GenerationError
 from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 from vllm.tokenizers import TokenizerLike
 
+from .._engine import Outputs
 from ..transcript import FinishReason, TextDelta, Transcript
 from ..transcript.loops import ENGINE_DETECTION
-from .engine import Outputs
 
 logger = init_logger(__name__)
 
@@ -83,27 +85,15 @@ class TranscriptionPass:
     def _params_for(self, tries: int) -> SamplingParams:
         """The request's own settings, or those of a loop's retry number `tries`."""
         own = self._params
-        left = own.max_tokens and max(1, own.max_tokens - self.answer_tokens)
-        if not tries:
-            params = copy(own)
-            params.max_tokens = left
-            return params
-        return SamplingParams(
-            temperature=max(own.temperature, _RETRY_TEMPERATURES[tries - 1]),
-            top_p=min(own.top_p, _RETRY_TOP_P),
-            top_k=own.top_k,
-            min_p=own.min_p,
+        fields = msgspec.structs.asdict(own)
+        if own.max_tokens:
+            fields["max_tokens"] = max(1, own.max_tokens - self.answer_tokens)
+        if tries:
+            fields["temperature"] = max(own.temperature, _RETRY_TEMPERATURES[tries - 1])
+            fields["top_p"] = min(own.top_p, _RETRY_TOP_P)
             # Seeded, so that the same request gives the same transcript.
-            seed=(own.seed or 0) ^ (tries - 1),
-            max_tokens=left,
-            presence_penalty=own.presence_penalty,
-            frequency_penalty=own.frequency_penalty,
-            repetition_penalty=own.repetition_penalty,
-            watermarking=own.watermarking,
-            extra_args=own.extra_args,
-            output_kind=own.output_kind,
-            repetition_detection=own.repetition_detection,
-        )
+            fields["seed"] = (own.seed or 0) ^ (tries - 1)
+        return SamplingParams(**fields)
 
     async def _follow(self, outputs: Outputs, is_retry: bool) -> Events:
         """Read one engine request until it ends, loops, or gets past a loop."""

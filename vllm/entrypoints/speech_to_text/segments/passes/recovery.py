@@ -3,8 +3,9 @@
 """Transcribes a window to its end, in as many passes as that takes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AsyncExitStack, aclosing
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack, aclosing, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,17 +17,19 @@ from vllm.model_executor.models.interfaces_segments import (
     Segment,
     SupportsSegmentTranscription,
     SupportsWindowedTranscription,
+    _get_speaker_ids,
 )
 from vllm.multimodal.media.audio_stream import AudioWarning
 from vllm.sampling_params import SamplingParams
 
+from .._budget import TokenBudget
+from .._engine import Engine, Outputs
+from .._prefetch import Prefetched
+from .._source import MESSAGES, PassEnd, WindowEvents
 from ..transcript import FinishReason, TextDelta, Transcript
 from ..transcript.result import TranscriptionResult
 from ..transcript.windows import Window, rms, split_window
-from .budget import TokenBudget
-from .engine import Engine, Outputs
 from .one_pass import TranscriptionPass
-from .prefetch import Prefetched
 
 # Less audio than this holds no word.
 _NEGLIGIBLE_S = 0.25
@@ -39,23 +42,10 @@ _MAX_PASSES = 24
 # An answer that ends this early has left out the rest, unless that is quiet.
 _EARLY_END_S = 60.0
 _QUIET = 0.1
-# What a pass asks of `max_completion_tokens`: four times what speech needs.
-_TOKENS_PER_SECOND, _EXTRA_TOKENS = 20, 256
+# A pass asks `max_completion_tokens` for this many times what speech needs, and a
+# few tokens more.
+_TOKEN_MARGIN, _EXTRA_TOKENS = 4, 256
 
-MESSAGES = {
-    "loop": "The model kept repeating itself here, so some speech may be missing.",
-    "broken_off": "The model's answer broke off here, so some speech may be missing.",
-    "max_completion_tokens": "max_completion_tokens ran out before this was done.",
-    "unreadable_text": "Some of what the model wrote here could not be read.",
-    "past_the_end": "The model wrote segments past the audio here. They were dropped.",
-}
-
-
-class PassEnd:
-    """The speaker ids after this have nothing to do with those before it."""
-
-
-WindowEvents = AsyncGenerator[TextDelta | Segment | PassEnd, None]
 
 
 @dataclass
@@ -81,6 +71,8 @@ class WindowTranscriber:
     """Gets the warnings and the token counts."""
     budget: TokenBudget | None = None
     on_retries: Callable[[int], None] = lambda count: None
+    _places: asyncio.Semaphore | None = None
+    """Bounds how many windows are in the engine at once."""
 
     def _warn(self, code: str, window: Window, reason: FinishReason) -> None:
         channel = "" if window.channel is None else f"Channel {window.channel}: "
@@ -91,6 +83,13 @@ class WindowTranscriber:
     def _windowed(self) -> SupportsWindowedTranscription | None:
         model = self.model_cls
         return model if isinstance(model, SupportsWindowedTranscription) else None
+
+    def _most_tokens(self, window: Window) -> int:
+        if not self._windowed:
+            # Such a model has one pass, which may spend the whole budget.
+            return sys.maxsize
+        rate = _TOKEN_MARGIN * self._windowed.transcript_tokens_per_second
+        return int(rate * window.duration) + _EXTRA_TOKENS
 
     async def _new_pass(
         self, window: Window, carried: Segment | None, max_tokens: int | None
@@ -129,8 +128,7 @@ class WindowTranscriber:
         granted = None
         async with AsyncExitStack() as exit_stack:
             if self.budget:
-                wanted = int(_TOKENS_PER_SECOND * window.duration) + _EXTRA_TOKENS
-                if not (granted := await self.budget.take(wanted)):
+                if not (granted := await self.budget.take(self._most_tokens(window))):
                     self.budget.give_back(0)
                     return
             one_pass = await self._new_pass(window, carried, granted)
@@ -232,26 +230,28 @@ class WindowTranscriber:
         if skip_silence and window.is_silent:
             return
         skip_s = _FIRST_SKIP_S
-        for number in range(1, _MAX_PASSES + 1):
-            outcome = _Outcome(window.start)
-            async with aclosing(self._run_pass(window, carried, outcome)) as events:
-                async for event in events:
-                    yield event
-            is_last = number == _MAX_PASSES
-            resume, skips = self._plan_next(window, outcome, skip_s, is_last)
-            skip_s = min(2 * skip_s, _LONGEST_SKIP_S) if skips else _FIRST_SKIP_S
-            carried = outcome.cut_off
-            if carried and (skips or outcome.finish_reason == "stop"):
-                yield replace(carried, end=max(carried.start, min(carried.end, resume)))
-                carried = None
-            elif carried and carried.speaker is not None:
-                carried = replace(carried, speaker="0")
-            yield PassEnd()
-            window = window.between(resume, window.end)
-            if not window.duration:
-                return
-            if window.duration > self.window_s:
-                break
+        async with self._places or nullcontext():
+            for number in range(1, _MAX_PASSES + 1):
+                outcome = _Outcome(window.start)
+                async with aclosing(self._run_pass(window, carried, outcome)) as events:
+                    async for event in events:
+                        yield event
+                is_last = number == _MAX_PASSES
+                resume, skips = self._plan_next(window, outcome, skip_s, is_last)
+                skip_s = min(2 * skip_s, _LONGEST_SKIP_S) if skips else _FIRST_SKIP_S
+                carried = outcome.cut_off
+                if carried and (skips or outcome.finish_reason == "stop"):
+                    end = max(carried.start, min(carried.end, resume))
+                    yield replace(carried, end=end)
+                    carried = None
+                elif carried and carried.speaker is not None:
+                    carried = replace(carried, speaker=_get_speaker_ids(self.model_cls)[0])
+                yield PassEnd()
+                window = window.between(resume, window.end)
+                if not window.duration:
+                    return
+                if window.duration > self.window_s:
+                    break
 
         # What is left of a long pass is decoded in windows, side by side.
         async with AsyncExitStack() as exit_stack:

@@ -19,12 +19,13 @@ from vllm.inputs import TokensPrompt
 from vllm.model_executor.models.interfaces_segments import (
     Segment,
     SupportsWindowedTranscription,
+    _get_speaker_ids,
 )
 from vllm.sampling_params import SamplingParams
 
+from .._engine import Engine
 from ..transcript.speakers import Clip
 from ..transcript.windows import rms
-from .engine import Engine
 
 _GAP_S = 0.5
 _MAX_CLIP_S = 3.5
@@ -32,9 +33,8 @@ _CLIP_RMS = 0.05
 # Clips are shortened until a call holds this many.
 _MIN_TURNS = 5
 _MAX_TURNS = 16
-# Ids from 10 up are two tokens, and two ids are kept for new speakers.
-_IDS = 10
-_MAX_ROSTER = _IDS - 2
+# So many of the model's ids, and of a call's turns, are kept for new speakers.
+_SPARE = 2
 _LOWEST_LOGPROB = -50.0
 
 
@@ -56,18 +56,19 @@ class RollCall:
         self._turns = min(_MAX_TURNS, max(_MIN_TURNS, int(max_seconds / turn_s)))
         self._engine = engine
         self._model_cls = model_cls
+        self._ids = _get_speaker_ids(model_cls)
         self._make_prompt = make_prompt
         self._rate = sample_rate
 
     def _join(self, clips: Sequence[Clip]) -> tuple[np.ndarray, list[Segment]]:
-        """One recording of the clips, equally loud, and its segments."""
+        """One recording of the clips, equally loud, and its segments without ids."""
         half_gap = self._gap[: len(self._gap) // 2]
         parts, segments, position = [], [], len(half_gap)
-        for index, clip in enumerate(clips):
+        for clip in clips:
             gain = np.float32(_CLIP_RMS / (rms(clip.audio) + 1e-6))
             parts += [half_gap, clip.audio * gain, half_gap]
             start = position / self._rate
-            segments.append(Segment(start, start + clip.seconds, str(index), clip.text))
+            segments.append(Segment(start, start + clip.seconds, None, clip.text))
             position += len(clip.audio) + 2 * len(half_gap)
         return np.concatenate(parts), segments
 
@@ -77,7 +78,7 @@ class RollCall:
         def encode(text: str) -> list[int]:
             return self._engine.tokenizer.encode(text, add_special_tokens=False)
 
-        ids = [encode(str(number))[-1] for number in range(_IDS)]
+        ids = [encode(id)[-1] for id in self._ids]
         answer = self._model_cls.get_answer_until_speaker(said, turn.start, turn.end)
         params = SamplingParams(
             max_tokens=1, temperature=0, logprob_token_ids=ids, watermarking=False
@@ -96,18 +97,19 @@ class RollCall:
         audio, turns = self._join([*roster, *clips])
         self._on_audio(len(audio) / self._rate)
         prompt = await asyncio.to_thread(self._make_prompt, audio)
-        said, next_id, scores = turns[:size], size, []
+        said = [replace(turn, speaker=id) for turn, id in zip(turns[:size], self._ids)]
+        next_id, scores = size, []
         for turn in turns[size:]:
             logprobs = await self._id_logprobs(prompt, said, turn)
             scores.append(logprobs[:size] - np.logaddexp.reduce(logprobs[size:]))
             likeliest = int(logprobs[: next_id + 1].argmax())
-            said.append(replace(turn, speaker=str(likeliest)))
-            next_id = min(max(next_id, likeliest + 1), _IDS - 1)
+            said.append(replace(turn, speaker=self._ids[likeliest]))
+            next_id = min(max(next_id, likeliest + 1), len(self._ids) - 1)
         return np.array(scores)
 
     async def score(self, roster: Sequence[Clip], clips: Sequence[Clip]) -> np.ndarray:
         """`[clips, roster]`: the log odds of each speaker against a new one."""
-        group_size = min(_MAX_ROSTER, self._turns - 2)
+        group_size = min(len(self._ids), self._turns) - _SPARE
         scores = np.empty((len(clips), len(roster)))
         for first in range(0, len(roster), group_size):
             columns = slice(first, first + group_size)

@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Sends one transcription's prompts to a server's engine, or to an `LLM`."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AsyncExitStack, aclosing
+from itertools import count
+from typing import Any, cast
+
+from vllm.config.model import get_served_model_name
+from vllm.engine.protocol import EngineClient, StreamingInput
+from vllm.exceptions import MaxQueuedTokensError, QueueOverflowError
+from vllm.inputs import EngineInput, TokensPrompt
+from vllm.outputs import RequestOutput
+from vllm.renderers import BaseRenderer
+from vllm.renderers.inputs.preprocess import extract_prompt_len
+from vllm.sampling_params import SamplingParams
+
+Outputs = AsyncGenerator[RequestOutput, None]
+# Runs one engine request under the given id. Closing the outputs aborts it.
+Generate = Callable[[EngineInput, SamplingParams, str], Outputs]
+Inputs = AsyncGenerator[StreamingInput, None]
+# The same for a request that takes more input as it runs, on a data-parallel rank.
+Resume = Callable[[Inputs, SamplingParams, str, int], Outputs]
+
+FULL_QUEUE_WAIT_S = 0.5
+# Prefill is first come, first served, so this is how many windows of one recording
+# another request can find ahead of it on a rank.
+_MAX_PREFILLS = 3
+
+
+class Engine:
+    def __init__(
+        self,
+        request_id: str,
+        renderer: BaseRenderer,
+        generate: Generate,
+        check_running: Callable[[], None] = lambda: None,
+        resume: Resume | None = None,
+    ) -> None:
+        """`check_running` raises why the engine has stopped, if it has."""
+        self.check_running = check_running
+        self.request_id = request_id
+        self.tokenizer = renderer.get_tokenizer()
+        self._renderer = renderer
+        self._generate = generate
+        self._resume = resume
+        self.can_resume = resume is not None
+        config = renderer.model_config
+        self.model_name = get_served_model_name(config.model, config.served_model_name)
+        self._numbers = count()
+        ranks = renderer.config.parallel_config.data_parallel_size
+        self._prefills = asyncio.Semaphore(_MAX_PREFILLS * ranks)
+
+    @classmethod
+    def of(
+        cls,
+        client: EngineClient,
+        request_id: str,
+        log: Callable[[str, EngineInput, SamplingParams], None] = lambda *_: None,
+        **options: Any,
+    ) -> "Engine":
+        """A server's engine. `options`, such as `lora_request`, go to `generate`."""
+
+        def generate(prompt: EngineInput, params: SamplingParams, id: str) -> Outputs:
+            log(id, prompt, params)
+            return client.generate(prompt, params, id, **options)
+
+        def resume(
+            inputs: Inputs, params: SamplingParams, id: str, rank: int
+        ) -> Outputs:
+            on_rank: dict[str, Any] = {**options, "data_parallel_rank": rank}
+            return client.generate(inputs, params, id, **on_rank)
+
+        def check_running() -> None:
+            if client.errored:
+                raise client.dead_error
+
+        return cls(request_id, client.renderer, generate, check_running, resume)
+
+    async def render(self, prompt: TokensPrompt) -> EngineInput:
+        self.check_running()
+        (engine_input,) = await self._renderer.render_cmpl_async([prompt])
+        return engine_input
+
+    def resume(self, inputs: Inputs, params: SamplingParams, rank: int) -> Outputs:
+        """Start a request that waits in the engine for each of its `inputs`."""
+        assert self._resume is not None
+        return self._resume(inputs, params, self._next_id(), rank)
+
+    async def generate(
+        self, prompt: TokensPrompt, answer: list[int], params: SamplingParams
+    ) -> Outputs:
+        """Go on from the start of an answer. A full context gives no outputs."""
+        async with AsyncExitStack() as prefill:
+            await prefill.enter_async_context(self._prefills)
+            prompt = prompt.copy()
+            prompt["prompt_token_ids"] = prompt["prompt_token_ids"] + answer
+            engine_input = await self.render(prompt)
+            # The engine will have the scaled audio, which is as large as ours.
+            prefill.callback(cast(dict, engine_input).pop, "mm_kwargs", None)
+            config = self._renderer.model_config
+            room = config.max_model_len - extract_prompt_len(config, engine_input)
+            if room <= 0:
+                return
+            params = params.clone()
+            params.max_tokens = min(params.max_tokens or room, room)
+            async with aclosing(self.submit(engine_input, params)) as outputs:
+                async for output in outputs:
+                    await prefill.aclose()
+                    yield output
+
+    def _next_id(self) -> str:
+        number = next(self._numbers)
+        return f"{self.request_id}-{number}" if number else self.request_id
+
+    async def submit(self, prompt: EngineInput, params: SamplingParams) -> Outputs:
+        request_id = self._next_id()
+        while True:
+            try:
+                async with aclosing(
+                    self._generate(prompt, params, request_id)
+                ) as outputs:
+                    async for output in outputs:
+                        yield output
+                return
+            except (QueueOverflowError, MaxQueuedTokensError):
+                # The recording was accepted, so its windows wait for their turn.
+                await asyncio.sleep(FULL_QUEUE_WAIT_S)
