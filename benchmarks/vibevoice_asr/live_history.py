@@ -18,8 +18,8 @@ from pathlib import Path
 from statistics import median
 
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.entrypoints.speech_to_text.segments._engine import Engine
 from vllm.entrypoints.speech_to_text.segments.live import LiveTranscriber, LiveWindow
-from vllm.entrypoints.speech_to_text.segments.passes.engine import Engine
 from vllm.inputs import TokensPrompt
 from vllm.model_executor.models.interfaces_live import LiveFormat
 from vllm.sampling_params import RequestOutputKind, SamplingParams

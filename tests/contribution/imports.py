@@ -6,10 +6,10 @@ import ast
 from importlib.util import resolve_name
 
 
-def imported_names(source, path, top_level_only=False):
+def imported_names(source, path):
     """Absolute dotted names. `from a import b` gives `a.b`, be it a module or not."""
     tree = ast.parse(source)
-    for node in tree.body if top_level_only else ast.walk(tree):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

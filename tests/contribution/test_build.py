@@ -19,9 +19,6 @@ from vllm_build import backend, checkout, cpu_kernels, package, prepare, release
 from vllm_build.checkout import CHECKOUT, git
 from vllm_build.release import ROOT
 
-# What belongs to this repository, and has no place in vLLM's.
-NOT_EXPORTED = re.compile(r"tests/(demo|contribution)/|docker/|docs/[^/]+$")
-
 
 def clone_release(folder):
     git("clone", "-q", "--shared", "-b", checkout.RELEASE_TAG, CHECKOUT, folder)
@@ -118,6 +115,23 @@ def compiled(tmp_path, monkeypatch, capsys):
     return lambda: re.findall(
         r"Compiled (\S+) \((\d+) of (\d+)", capsys.readouterr()[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("driver", "device", "is_refused"),
+    [("570.86.15", "", True), ("580.65.06", "", False), ("570.86.15", "cpu", False)],
+)
+def test_an_old_driver_is_refused_before_any_download(
+    tmp_path, monkeypatch, driver, device, is_refused
+):
+    (smi := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {driver}\n")
+    smi.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("VLLM_TARGET_DEVICE", device)
+    monkeypatch.setattr(checkout, "assemble", lambda: sys.exit("Downloading"))
+    message = f"{driver}.*CUDA 13.*580" if is_refused else "Downloading"
+    with pytest.raises(SystemExit, match=message):
+        prepare.prepare()
 
 
 def test_first_install_reports_each_kernel(compiled, monkeypatch):

@@ -46,3 +46,17 @@ def test_only_tests_import_from_tests(folder):
 def test_relative_and_nested_imports_are_read():
     source = "import a.b\nfrom .. import c\ndef f():\n    from .d import e\n"
     assert list(imported_names(source, Path("x/y/z.py"))) == ["a.b", "x.c", "x.y.d.e"]
+
+
+def test_only_the_selection_knows_both_sources_of_segments():
+    folder = Path("vllm/entrypoints/speech_to_text/segments")
+    package = ".".join(folder.parts)
+    exceptions = {"_selection.py", "_released.py", "answers.py", "decoding.py"}
+    faults = [
+        f"{path}: {name}"
+        for path in (file.relative_to(ROOT) for file in (ROOT / folder).rglob("*.py"))
+        for name in imported_names((ROOT / path).read_text(), path)
+        for source in {"passes", "live"} - set(path.parts)
+        if name.startswith(f"{package}.{source}.") and path.name not in exceptions
+    ]
+    assert faults == []

@@ -4,10 +4,22 @@
 
 import importlib
 import inspect
+import json
 from inspect import Parameter
 from pathlib import Path
 
 import pytest
+
+from vllm.entrypoints.speech_to_text.segments.answers import StreamEvents, whole_answer
+from vllm.entrypoints.speech_to_text.segments.decoding import Decoding
+from vllm.entrypoints.speech_to_text.segments.transcript import Transcript
+from vllm.entrypoints.speech_to_text.transcription.protocol import TranscriptionRequest
+from vllm.model_executor.models.vibevoice_asr_transcription import (
+    VibeVoiceAsrTranscription,
+)
+from vllm.sampling_params import SamplingParams
+
+from ..models.vibevoice_asr.test_recovery import TOKENIZER, Engine, said
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -82,3 +94,22 @@ def test_released_names_remain(name):
 )
 def test_a_changed_signature_is_told_from_an_extended_one(function, fits):
     assert (signature_fault("a, b=..., *, c=...", function) is None) == fits
+
+
+@pytest.mark.asyncio
+async def test_released_classes_still_give_an_answer_and_events():
+    engine = Engine([f"[{said(0, 1, 'One.')},{said(1, 2, 'Two.')}]"], 7)
+
+    async def submit(answer, params):
+        return engine.generate(2, answer, params)
+
+    transcript = Transcript(lambda: VibeVoiceAsrTranscription.get_segment_parser(2))
+    decoding = Decoding("id", transcript, TOKENIZER, SamplingParams(), submit)
+    request = TranscriptionRequest.model_construct(response_format="json")
+    events = StreamEvents(request, decoding)
+    lines = [events.of(news=event) async for event in await decoding.start()]
+    deltas = [json.loads(line[6:])["delta"] for line in lines if line]
+    done = json.loads(events.done()[6:])
+    whole = whole_answer(request, decoding, 2)
+    assert "".join(deltas) == done["text"] == whole.text == "One. Two."
+    assert done["finish_reason"] == whole.finish_reason == "stop"

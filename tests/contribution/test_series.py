@@ -3,9 +3,12 @@
 """The exported series, on the pinned release, and the lint of the patches."""
 
 import os
+import shutil
+import subprocess
 import sys
 from importlib.metadata import packages_distributions
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import regex as re
@@ -16,49 +19,107 @@ from vllm_build.checkout import CHECKOUT, RELEASE_TAG, git
 
 from .imports import imported_names
 from .links import dead_links
-from .test_build import NOT_EXPORTED, clone_release
+from .test_build import clone_release
 
-CPU_PATCH_FILES = re.compile(r"csrc/cpu/baseline/|vllm/.*/cpu_baseline")
+MODEL = "[Model] Add VibeVoice-ASR"
+LOCAL_PATCHES = sorted({*checkout.patch_files()} - {*series.exported_patches()})
+
+
+class Commit(NamedTuple):
+    id: str
+    subject: str
+    # The number of added lines, for each file that the commit adds or changes.
+    added: dict[str, int]
+
+    def lines(self, prefix=""):
+        return sum(n for name, n in self.added.items() if name.startswith(prefix))
+
+
+def apply_export(folder):
+    """A clean checkout of the release, with the exported series on it."""
+    series.export(folder / "series")
+    tree = clone_release(folder / "vllm")
+    patches = sorted(folder.glob("series/*.patch"))
+    git("am", "-q", "--keep-non-patch", "--whitespace=error", *patches, cwd=tree)
+    return tree
+
+
+def list_commits(tree):
+    log = git("log", "--reverse", "--format=%H %s", f"{RELEASE_TAG}..", cwd=tree)
+    commits = []
+    for id, subject in (line.split(" ", 1) for line in log.splitlines()):
+        stats = git("show", "--format=", "--numstat", "--diff-filter=d", id, cwd=tree)
+        rows = map(str.split, stats.splitlines())
+        commits.append(Commit(id, subject, {name: int(n) for n, _, name in rows}))
+    return commits
 
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
-    """The release with the exported series on it."""
-    folder = tmp_path_factory.mktemp("export")
-    series.export(folder / "series")
-    tree = clone_release(folder / "vllm")
-    git("am", "-q", "--whitespace=error", *sorted(folder.glob("series/*")), cwd=tree)
-    return tree
+    return apply_export(tmp_path_factory.mktemp("export"))
 
 
-def changed(tree, *options):
-    return git("diff", "--name-only", *options, cwd=tree).split()
+@pytest.fixture(scope="module")
+def commits(tree):
+    return list_commits(tree)
 
 
-@pytest.mark.slow_test
-def test_the_cpu_patch_alone_is_left_out(tree):
-    (local,) = {*checkout.patch_files()} - {*series.exported_patches()}
-    assert "AVX2" in local.name
+def each_state(tree, commits):
+    """Check out one commit after another, with the files that have changed so far."""
+    files = set()
+    try:
+        for commit in commits:
+            git("checkout", "-q", commit.id, cwd=tree)
+            files |= commit.added.keys()
+            yield commit, sorted(map(Path, files))
+    finally:
+        git("checkout", "-q", commits[-1].id, cwd=tree)
+
+
+def test_the_series_opens_with_the_model_in_a_small_pull_request(commits):
+    fix, model = commits[:2]
+    assert "end token" in fix.subject and model.subject == MODEL
+    assert model.lines("vllm/") <= 2000 and model.lines() <= 3500
+
+
+def test_each_pull_request_is_small_and_has_its_tests_and_docs(commits):
+    for commit in commits:
+        assert commit.lines("vllm/") <= 2000, commit.subject
+        assert commit.lines("tests/"), commit.subject
+        if not commit.subject.startswith(("[Bugfix]", "[CI]")):
+            assert any(name.endswith(".md") for name in commit.added), commit.subject
+
+
+def test_the_descriptions_are_exported(tree):
+    texts = (tree.parent / "series/descriptions").iterdir()
+    assert {path.name for path in texts} == {"model.md", "rfc.md"}
+
+
+def test_what_serves_this_project_alone_is_left_out(tree):
+    assert checkout.patch_files()[-len(LOCAL_PATCHES) :] == LOCAL_PATCHES
     log = git("log", "--patch", f"{RELEASE_TAG}..", cwd=tree)
-    assert len(re.findall("^commit ", log, re.M)) == len(checkout.patch_files()) - 1
-    assert not re.findall(r"^    (?:Adds|Export): .*", log, re.M)
-    assert not re.findall(r".*(?:cpu_baseline|IS_BASELINE_BUILD|NO_ONEDNN).*", log)
+    assert not re.findall(r"^    (?:Adds|Edits|Export): .*", log, re.M)
+    words = "cpu_baseline|IS_BASELINE_BUILD|NO_ONEDNN|convnext_|[rR]eleased (name|way)"
+    assert not re.findall(rf"^\+.*(?:{words}).*", log, re.M)
+    benchmarks = (tree / "benchmarks/vibevoice_asr").glob("*.py")
+    assert [path.name for path in benchmarks] == ["throughput.py"]
 
 
-@pytest.mark.slow_test
-def test_the_series_and_the_cpu_patch_are_the_whole_work(tree, tmp_path):
-    (local,) = {*checkout.patch_files()} - {*series.exported_patches()}
+def test_the_series_and_the_local_patches_are_the_whole_work(tree, tmp_path):
     git("clone", "-q", "--shared", tree, tmp_path)
-    git("am", "-q", local, cwd=tmp_path)
+    git(*checkout._APPLY, *LOCAL_PATCHES, cwd=tmp_path)
+    owners = series._owners()
+    for path in checkout.our_files():
+        assert path in owners or path.parts[0] not in ("vllm", "csrc"), path
+        if owners.get(path) in LOCAL_PATCHES:
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / path, tmp_path / path)
+    for patch in LOCAL_PATCHES:
+        for name in series._trailers(patch, "Edits: "):
+            git("apply", "--recount", checkout.PATCHES / "edits" / name, cwd=tmp_path)
 
-    ours = {str(p) for p in checkout.our_files() if not NOT_EXPORTED.match(str(p))}
-    expected = {name for name in ours if not CPU_PATCH_FILES.match(name)}
-    expected |= {*changed(CHECKOUT, RELEASE_TAG)}
-    names = git(
-        "diff", "--name-only", git("rev-parse", RELEASE_TAG).strip(), cwd=tmp_path
-    )
-    assert set(names.split()) == expected
-    for name in expected:
+    patched = git("diff", "--name-only", RELEASE_TAG).split()
+    for name in [*owners, *patched]:
         assert (tmp_path / name).read_bytes() == (CHECKOUT / name).read_bytes(), name
 
 
@@ -66,48 +127,61 @@ def module_name(path):
     return str(path).removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-@pytest.mark.slow_test
-def test_a_commit_imports_nothing_that_comes_later_or_never(tree):
-    absent = {module_name(p) for p in checkout.our_files() if p.suffix == ".py"}
-    absent |= {"demo", "vllm_build"}
-    faults = []
-    for commit in git("rev-list", "--reverse", f"{RELEASE_TAG}..", cwd=tree).split():
-        files = changed(tree, "--diff-filter=d", f"{commit}~", commit)
-        absent -= {module_name(name) for name in files}
-        prefixes = tuple(f"{module}." for module in absent)
-        for file in (Path(name) for name in files if name.endswith(".py")):
-            source = git("show", f"{commit}:{file}", cwd=tree)
-            names = imported_names(source, file, top_level_only=True)
-            faults += [f"{file}: {n}" for n in names if f"{n}.".startswith(prefixes)]
+def is_missing(name, tree, ours):
+    """Whether a dotted name is of this project, and is not in `tree`."""
+    module, _, member = name.rpartition(".")
+    if name.split(".")[0] in ("demo", "vllm_build"):
+        return True
+    if name in ours:
+        return not (tree / ours[name]).exists()
+    if module not in ours:
+        return False
+    if not (path := tree / ours[module]).exists():
+        return True
+    return member != "*" and not re.search(rf"\b{member}\b|import \*", path.read_text())
+
+
+def test_a_commit_imports_nothing_that_comes_later_or_never(tree, commits):
+    ours = {module_name(p): p for p in checkout.our_files() if p.suffix == ".py"}
+    faults = [
+        f"{commit.subject}: {file}: {name}"
+        for commit, _ in each_state(tree, commits)
+        for file in map(Path, commit.added)
+        if file.suffix == ".py"
+        for name in imported_names((tree / file).read_text(), file)
+        if is_missing(name, tree, ours)
+    ]
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.slow_test
-def test_upstreams_test_image_has_what_the_added_tests_import(tree):
-    lock = (tree / "requirements/test/cpu.txt").read_text()
-    locked = set(re.findall(r"^[\w-]+", lock, re.M))
-    providers = packages_distributions()
+def test_each_commit_passes_ruff_and_has_no_dead_link(tree, commits):
+    ruff, ours = Path(sys.executable).with_name("ruff"), checkout.our_files()
+    faults = []
+    for commit, files in each_state(tree, commits):
+        pages = [tree / file for file in files if file.suffix == ".md" and file in ours]
+        faults += [f"{commit.subject}: {x}" for p in pages for x in dead_links(p, tree)]
+        sources = [name for name in commit.added if name.endswith(".py")]
+        for check in (["check"], ["format", "--check"]):
+            subprocess.run([ruff, *check, "-q", *sources], cwd=tree, check=True)
+    assert not faults, "\n".join(faults)
+
+
+def test_upstreams_test_image_has_what_the_added_tests_import(tree, commits):
+    providers, ours = packages_distributions(), checkout.our_files()
     faults = set()
-    for file in map(
-        Path, changed(tree, "--diff-filter=A", RELEASE_TAG, "--", "tests/*.py")
-    ):
-        for name in imported_names(
-            (tree / file).read_text(), file, top_level_only=True
-        ):
-            package = name.split(".")[0]
-            if (tree / package).is_dir() or package in sys.stdlib_module_names:
+    for commit, _ in each_state(tree, commits):
+        lock = (tree / "requirements/test/cpu.txt").read_text()
+        locked = set(re.findall(r"^[\w-]+", lock, re.M))
+        for file in (p for p in map(Path, commit.added) if p in ours):
+            if file.parts[0] != "tests":
                 continue
-            if not locked.intersection(map(canonicalize_name, providers[package])):
-                faults.add(f"{file}: {package}")
+            for name in imported_names((tree / file).read_text(), file):
+                package = name.split(".")[0]
+                if (tree / package).is_dir() or package in sys.stdlib_module_names:
+                    continue
+                if not locked.intersection(map(canonicalize_name, providers[package])):
+                    faults.add(f"{file}: {package}")
     assert not faults, "\n".join(sorted(faults))
-
-
-@pytest.mark.slow_test
-def test_links_of_the_added_pages_resolve_in_vllms_tree(tree):
-    added = changed(tree, "--diff-filter=A", RELEASE_TAG)
-    pages = [tree / name for name in added if name.endswith(".md")]
-    assert pages
-    assert [link for page in pages for link in dead_links(page, tree)] == []
 
 
 @pytest.mark.parametrize(

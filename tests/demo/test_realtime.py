@@ -201,6 +201,23 @@ def test_what_frameworks_send_by_default_is_accepted(
     assert "session.audio.input.transcription.language" in updated["unused_fields"]
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [{"model": "wrong"}, {"model": 5}, {"model": "miniature", "prompt": "好" * 5000}],
+)
+def test_a_refused_update_of_vllms_form_changes_nothing(socket, fields):
+    send(socket, "session.update", **fields)
+    assert isinstance(read_until(socket, "error", is_openai=False)[-1]["error"], str)
+    append(socket, sample_bytes())
+    assert turns(finish(socket)) == TURNS
+
+
+def test_vllms_update_takes_a_prompt_and_names_the_language_as_unused(socket):
+    send(socket, "session.update", model="miniature", prompt="Ada", language="en")
+    *_, warning = read_until(socket, "warning", is_openai=False)
+    assert warning["message"] == "These fields have no effect: language."
+
+
 def test_vllms_own_events_work_utterance_after_utterance(socket):
     assert {"id", "created"} <= read_until(socket, "session.created")[0].keys()
     send(socket, "session.update", model="other")

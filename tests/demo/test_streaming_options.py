@@ -46,11 +46,19 @@ def test_known_speakers_are_named_and_others_numbered(streaming_server, sample):
     assert turns(answer) == [(["1", "Zoë"][s.speaker], s.text) for s in sample.segments]
 
 
-def test_no_speaker_spans_channels(streaming_server, sample):
+@pytest.mark.parametrize("known", [False, pytest.param(True, marks=needs_espeak)])
+def test_no_speaker_spans_channels(streaming_server, sample, known):
+    fields = {"multichannel": True}
+    if known:
+        reference = meeting.make_references(np.random.default_rng(2))[0]
+        fields |= {
+            "known_speaker_names": ["Ada"],
+            "known_speaker_references": [reference],
+        }
     samples, rate = sample.samples()
     both = np.stack([np.pad(samples, pad) for pad in ((0, rate), (rate, 0))], axis=1)
     call = accuracy.Clip(accuracy.encode(both, rate), "wav", ())
-    answer = meeting.transcribe(streaming_server.client, call, multichannel=True)
+    answer = meeting.transcribe(streaming_server.client, call, **fields)
     starts = [segment["start"] for segment in answer["segments"]]
     assert starts == sorted(starts)
     speakers = []
@@ -58,7 +66,8 @@ def test_no_speaker_spans_channels(streaming_server, sample):
         own = [s for s in answer["segments"] if s["channel"] == channel]
         assert [s["text"] for s in own] == [s.text for s in sample.segments]
         speakers += {s["speaker"] for s in own}
-    assert sorted(speakers) == list("0123")
+    assert sorted(speakers) == [*"012", "Ada" if known else "3"]
+    assert answer["segments"][0]["speaker"] == ("Ada" if known else "0")
 
 
 def test_max_completion_tokens_bounds_the_whole(streaming_server, sample):

@@ -237,3 +237,23 @@ class TestCrampedServer:
         silence = accuracy.Clip(accuracy.encode(np.zeros(110_000), 1000), "wav", ())
         with pytest.raises(openai.BadRequestError, match="100 s.*DECODE_DURATION_S"):
             meeting.transcribe(cramped.client, silence)
+
+    def test_windows_of_many_channels_fit_the_budget_together(self, cramped):
+        before = cramped.metric("vllm:transcription_windows_total")
+        silence = accuracy.Clip(accuracy.encode(np.zeros((60_000, 8)), 1000), "wav", ())
+        meeting.transcribe(
+            cramped.client, silence, multichannel=True, window_seconds=14
+        )
+        windows = cramped.metric("vllm:transcription_windows_total") - before
+        # Eight channels may take 60 s together, so a window has at most 7.5 s.
+        assert windows >= 8 * 60 / 7.5
+
+
+@pytest.mark.slow_test
+def test_nothing_compiles_after_the_start(miniature, talk):
+    env = {"TORCH_LOGS": "dynamo"}
+    with serve(miniature, *SMALL, env=env) as server:
+        meeting.transcribe(server.client, talk)
+        meeting.transcribe(server.client, talk, temperature=0.3, top_p=0.9, min_p=0.1)
+        assert server.metric("vllm:transcription_linking_seconds_total") > 0
+        assert "start tracing" not in server.log.partition("startup complete")[2]

@@ -19,6 +19,8 @@ RELEASE_TAG = "release"
 
 # Folders whose files keep their paths in vLLM's tree.
 _OVERLAY = ("benchmarks", "csrc", "docker", "docs", "examples", "tests", "vllm")
+# A patch that only adds files of ours is empty.
+_APPLY = ("am", "-q", "--keep-non-patch", "--empty=keep")
 # The commit that `patches/` was last applied as, or written from.
 _SAVED_TAG = "saved"
 # Files of the source release that are not in vLLM's repository.
@@ -103,7 +105,7 @@ def _apply_patches() -> None:
     _stamp().unlink(missing_ok=True)
     if patch_files():
         try:
-            git("am", "-q", "--keep-non-patch", *patch_files())
+            git(*_APPLY, *patch_files())
         except subprocess.CalledProcessError:
             git("am", "--abort")
             raise SystemExit("A patch does not apply to the pinned release.") from None

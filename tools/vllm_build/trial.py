@@ -18,7 +18,7 @@ def apply_what_applies(tree: Path, patches: list[Path]) -> list[str]:
     broken = []
     for patch in patches:
         try:
-            git("am", "-q", "--keep-non-patch", patch, cwd=tree)
+            git(*checkout._APPLY, patch, cwd=tree)
         except subprocess.CalledProcessError:
             partly = ["git", "apply", "--reject", str(patch)]
             errors = subprocess.run(partly, cwd=tree, capture_output=True, text=True)

@@ -20,7 +20,9 @@ from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.transformers_utils.repo_utils import hf_api
 
-from ...entrypoints.speech_to_text.segments.test_word_times import check_contract
+from ...entrypoints.unit_tests.speech_to_text.segments.test_word_times import (
+    check_contract,
+)
 
 pytestmark = pytest.mark.skip_global_cleanup
 

@@ -17,7 +17,7 @@ from . import reference
 from .audio import HOP, RATE, audio_part, sound, user
 from .offline import in_process_llm
 from .server import SMALL, serve
-from .test_chat import chat, largest_error
+from .test_parity import chat, largest_error
 
 MINUTE = 60 * RATE
 

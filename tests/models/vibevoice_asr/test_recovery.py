@@ -9,26 +9,21 @@ import asyncio
 import json
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 
 from benchmarks.vibevoice_asr.harness.checkpoints import small_tokenizer
-from vllm.config import ModelConfig
-from vllm.entrypoints.speech_to_text.segments.answers import StreamEvents, whole_answer
-from vllm.entrypoints.speech_to_text.segments.decoding import Decoding
-from vllm.entrypoints.speech_to_text.segments.passes.budget import TokenBudget
-from vllm.entrypoints.speech_to_text.segments.passes.prefetch import Prefetched
+from vllm.entrypoints.speech_to_text.segments._budget import TokenBudget
+from vllm.entrypoints.speech_to_text.segments._prefetch import Prefetched
 from vllm.entrypoints.speech_to_text.segments.passes.recovery import (
     PassEnd,
     WindowTranscriber,
 )
-from vllm.entrypoints.speech_to_text.segments.transcript import Transcript
 from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.windows import Window
-from vllm.entrypoints.speech_to_text.transcription.protocol import TranscriptionRequest
-from vllm.model_executor.models.interfaces import DiarizedTranscriptionSegment
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.model_executor.models.vibevoice_asr_transcription import (
     VibeVoiceAsrTranscription,
@@ -42,14 +37,20 @@ TOKENIZER = small_tokenizer()
 
 
 class Engine:
-    request_id, tokenizer = "id", TOKENIZER
+    request_id, tokenizer, delay = "id", TOKENIZER, 0
 
     def __init__(self, answers, step):
         self.answers, self.step, self.calls = iter(answers), step, []
+        self.params, self.running, self.most_running = [], 0, 0
 
     async def generate(self, seconds, answer, params):
         self.calls.append((seconds, TOKENIZER.decode(answer), params.temperature))
+        self.params.append(params)
         text = next(self.answers)
+        self.running += 1
+        self.most_running = max(self.most_running, self.running)
+        await asyncio.sleep(self.delay)
+        self.running -= 1
         for start in range(0, len(text), self.step):
             part = text[start : start + self.step]
             output = SimpleNamespace(text=part, token_ids=[0], finish_reason=None)
@@ -60,15 +61,16 @@ def said(start, end, text):
     return json.dumps({"Start": start, "End": end, "Speaker": 0, "Content": text})
 
 
-async def transcribe(seconds, *answers, step=7):
-    engine, result = Engine(answers, step), TranscriptionResult()
+async def transcribe(seconds, *answers, step=7, engine=None, params=None, places=None):
+    engine, result = engine or Engine(answers, step), TranscriptionResult()
     transcriber = WindowTranscriber(
         engine,
         VibeVoiceAsrTranscription,
         lambda audio: len(audio) / RATE,
-        SamplingParams(temperature=0),
+        params or SamplingParams(temperature=0),
         300,
         result,
+        _places=places,
     )
     window = Window(np.ones(seconds * RATE, np.float32), RATE, 1000 * RATE)
     async for event in transcriber.transcribe(window):
@@ -117,6 +119,35 @@ async def test_rest_of_a_long_pass_is_decoded_in_windows(ending):
     )
     assert (len(segments), segments[-1][1], warnings, reason) == (4, 900, [], "stop")
     assert [seconds <= 300 for seconds, *_ in calls] == [False, True, True, True]
+
+
+async def test_rest_of_a_long_pass_keeps_to_the_bound_on_windows():
+    rest = [f"[{said(0, 300, 'More.')}]"] * 20
+    engine = Engine([f"[{said(0, 10, 'One.')},", *rest], 99)
+    engine.delay = 0.05
+    segments, *_ = await transcribe(3600, engine=engine, places=asyncio.Semaphore(2))
+    assert (segments[-1][1], engine.most_running) == (3600, 2)
+
+
+async def test_a_retry_changes_only_how_random_it_is():
+    own = SamplingParams(
+        temperature=0,
+        stop_token_ids=[5],
+        logit_bias={6: -9},
+        bad_words=["no"],
+        stop=["END"],
+        allowed_token_ids=[1, 2],
+    )
+    engine = Engine([f"[{said(0, 9, 'One' + ' la' * 900)}", ' two."}]'], 7)
+    await transcribe(9, engine=engine, params=own)
+    first, retry = map(msgspec.structs.asdict, engine.params)
+    assert {k for k in first if first[k] != retry[k]} == {
+        "temperature",
+        "top_p",
+        "seed",
+    }
+    assert (retry["stop_token_ids"], retry["bad_words"]) == ([5], ["no"])
+    assert retry["logit_bias"] == {6: -9}
 
 
 async def test_answer_in_plain_words_is_kept_and_doubted():
@@ -188,32 +219,3 @@ async def test_forced_text_is_read_back_and_holds_no_control_token():
     start = VibeVoiceAsrTranscription.get_answer_into_text(Segment(0, 1, "0", text))
     assert "<|" not in start
     assert json.loads(start + '"}]')[0]["Content"] == text
-
-
-async def test_vllms_own_diarized_parser_reads_an_answer(hf_checkpoint):
-    model = VibeVoiceAsrTranscription
-    parser_cls = model.get_streaming_diarized_parser_cls()
-    parser = parser_cls(model, ModelConfig(str(hf_checkpoint)))
-    answer = f"[{said(0, 1, '[Music]')},{said(1, 2, 'Hi.')}]"
-    assert list(parser.process_delta(answer, finished=True)) == [
-        DiarizedTranscriptionSegment(0, 1, "", "[Music]"),
-        DiarizedTranscriptionSegment(1, 2, "0", "Hi."),
-    ]
-
-
-async def test_released_classes_still_give_an_answer_and_events():
-    engine = Engine([f"[{said(0, 1, 'One.')},{said(1, 2, 'Two.')}]"], 7)
-
-    async def submit(answer, params):
-        return engine.generate(2, answer, params)
-
-    transcript = Transcript(lambda: VibeVoiceAsrTranscription.get_segment_parser(2))
-    decoding = Decoding("id", transcript, TOKENIZER, SamplingParams(), submit)
-    request = TranscriptionRequest.model_construct(response_format="json")
-    events = StreamEvents(request, decoding)
-    lines = [events.of(news=event) async for event in await decoding.start()]
-    deltas = [json.loads(line[6:])["delta"] for line in lines if line]
-    done = json.loads(events.done()[6:])
-    whole = whole_answer(request, decoding, 2)
-    assert "".join(deltas) == done["text"] == whole.text == "One. Two."
-    assert done["finish_reason"] == whole.finish_reason == "stop"

@@ -23,7 +23,7 @@ from .adapters import save_adapter
 from .audio import HOP, RATE, encode, sound, user
 from .meta_model import meta_model
 from .server import SMALL, needs_two_devices, serve
-from .test_chat import chat, largest_error
+from .test_parity import chat, largest_error
 
 FLAGS = [*SMALL, "--dtype=float32", "--max-model-len=1024"]
 # The first has fewer frames than there are ranks, and the last is two items.

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from .audio import RATE, encode, sound, user
 from .server import SMALL, encoder_cache_flag, serve
-from .test_chat import chat, largest_error
+from .test_parity import chat, largest_error
 
 FLAGS = [*SMALL, "--dtype=float32", "--max-model-len=1024"]
 

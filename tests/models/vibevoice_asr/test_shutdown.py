@@ -36,6 +36,25 @@ def post(server, route, **content):
     return httpx.post(f"{server.url}/v1/{route}", timeout=120, **content)
 
 
+def test_clients_of_several_api_servers_are_told(scripted_checkpoint):
+    with (
+        ThreadPoolExecutor(2) as pool,
+        serve(scripted_checkpoint, *FLAGS, "--api-server-count=2") as server,
+    ):
+        futures = [
+            pool.submit(post, server, "chat/completions", json=ENDLESS_CHAT | fields)
+            for fields in ({}, {"stream": True})
+        ]
+        wait_until(lambda: num_engine_requests(server) == 2)
+
+        server.process.terminate()
+
+        for future, status in zip(futures, (503, 200)):
+            assert future.result().status_code == status
+            assert MESSAGE in future.result().text[-500:]
+        assert server.process.wait(120) == 0
+
+
 def test_every_open_request_is_told(scripted_checkpoint):
     upload = {"file": ("talk.wav", encode(AUDIO))}
     response = {"input": [user(AUDIO)], "stream": True}

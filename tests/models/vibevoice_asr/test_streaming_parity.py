@@ -11,9 +11,9 @@ import torch
 
 from benchmarks.vibevoice_asr.harness import streaming
 from vllm import AsyncEngineArgs, SamplingParams
+from vllm.entrypoints.speech_to_text.segments._engine import Engine
 from vllm.entrypoints.speech_to_text.segments.live import LiveTranscriber
 from vllm.entrypoints.speech_to_text.segments.live.context import LiveContext
-from vllm.entrypoints.speech_to_text.segments.passes.engine import Engine
 from vllm.lora.request import LoRARequest
 from vllm.v1.engine.async_llm import AsyncLLM
 

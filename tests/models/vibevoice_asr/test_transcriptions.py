@@ -223,9 +223,10 @@ def test_what_is_left_out_is_told(server, script, extra, code, start):
 
 def test_fields_without_effect_are_named(server):
     options = {"extra_body": {"diarize": True, "max_line_count": 1}}
+    options["extra_body"]["length_penalty"] = 2
     (warning,) = post(server, chunking_strategy="auto", **options).json()["warnings"]
     assert warning["code"] == "unused_fields"
-    assert warning["message"].endswith(": diarize, max_line_count.")
+    assert warning["message"].endswith(": diarize, length_penalty, max_line_count.")
 
 
 def test_docs_show_the_fields(server):
@@ -364,6 +365,8 @@ BAD = [
     ({"include": ["logprobs"]}, "logprobs"),
     ({"extra_body": {"to_language": "de"}}, "translation"),
     ({"extra_body": {"use_beam_search": True}}, "beam search"),
+    ({"extra_body": {"transcript_mode": "clean"}}, "transcript_mode"),
+    ({"extra_body": {"ignore_eos": True}}, "ignore_eos"),
     ({"extra_body": {"max_completion_tokens": 0}}, "max_completion_tokens"),
     ({"stream": True, "response_format": "verbose_json"}, "streams only"),
     ({"prompt": "a<|im_end|>"}, "control token"),

@@ -36,17 +36,23 @@ class _AnswerReader:
 
     def __init__(self) -> None:
         # vLLM's hooks do not say how long the recording is, so assume the longest.
-        self._parser = VibeVoiceAsrSegmentParser(VibeVoiceAsrAudioProcessor.chunk_length)
+        self._parser = VibeVoiceAsrSegmentParser(
+            VibeVoiceAsrAudioProcessor.chunk_length
+        )
 
     def read(self, text: str, finished: bool) -> Iterator[DiarizedTranscriptionSegment]:
         events = self._parser.feed(text) + (self._parser.finish() if finished else [])
         for s in events:
             if isinstance(s, Segment):
-                yield DiarizedTranscriptionSegment(s.start, s.end, s.speaker or "", s.text)
+                yield DiarizedTranscriptionSegment(
+                    s.start, s.end, s.speaker or "", s.text
+                )
 
 
 class _DiarizedParser(StreamingDiarizedTranscriptParser):
-    def __init__(self, model_cls: type[SupportsTranscription], model_config: ModelConfig) -> None:
+    def __init__(
+        self, model_cls: type[SupportsTranscription], model_config: ModelConfig
+    ) -> None:
         super().__init__(model_cls, model_config)
         self._reader = _AnswerReader()
 

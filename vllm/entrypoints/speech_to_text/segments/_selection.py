@@ -14,6 +14,9 @@ from vllm.model_executor.model_loader import get_model_cls
 from vllm.model_executor.models.interfaces_live import SupportsLiveTranscription
 from vllm.model_executor.models.interfaces_segments import SupportsSegmentTranscription
 
+from ..transcription.serving import OpenAIServingTranscription
+from ..translation.serving import OpenAIServingTranslation
+
 if TYPE_CHECKING:
     from ._source import SegmentSource
 
@@ -32,3 +35,14 @@ def find_source(
 
         return PassSource
     return None
+
+
+def get_serving_classes(
+    model_config: ModelConfig,
+) -> tuple[type[OpenAIServingTranscription], type[OpenAIServingTranslation]]:
+    """The handlers of a model's transcriptions and of its translations."""
+    if find_source(model_config):
+        from .serving import SegmentServing, _NoTranslation
+
+        return SegmentServing, _NoTranslation
+    return OpenAIServingTranscription, OpenAIServingTranslation

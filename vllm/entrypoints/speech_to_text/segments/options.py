@@ -146,6 +146,9 @@ def warn_of_unused_fields(request: TranscriptionRequest) -> list[AudioWarning]:
         # The server cuts a recording as it sees fit, which is what "auto" asks.
         if value is not None and (name, value) != ("chunking_strategy", "auto")
     ]
+    # Only beam search reads these.
+    unused += ["length_penalty"] * (request.length_penalty != 1)
+    unused += ["include_stop_str_in_output"] * request.include_stop_str_in_output
     format = request.response_format
     if format not in _SUBTITLE_FORMATS:
         unused += [name for name in _CUE_FIELDS if getattr(request, name) is not None]

@@ -28,6 +28,7 @@ from ..translation.serving import OpenAIServingTranslation
 from ._engine import Engine
 from ._prefetch import Prefetched
 from ._selection import find_source
+from ._selection import get_serving_classes as get_serving_classes
 from .events import EventWriter
 from .formats import create_full_response, create_http_response
 from .options import get_options, warn_of_unused_fields
@@ -222,12 +223,3 @@ class _NoTranslation(OpenAIServingTranslation):
 
     async def create_translation(self, *args: object, **kwargs: object) -> NoReturn:
         _refuse_translation()
-
-
-def get_serving_classes(
-    model_config: ModelConfig,
-) -> tuple[type[OpenAIServingTranscription], type[OpenAIServingTranslation]]:
-    """The handlers of a model's transcriptions and of its translations."""
-    if SegmentServing.serves(model_config):
-        return SegmentServing, _NoTranslation
-    return OpenAIServingTranscription, OpenAIServingTranslation

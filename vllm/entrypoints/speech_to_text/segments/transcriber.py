@@ -84,6 +84,6 @@ class Transcriber(ReleasedMembers):
         window_s = plan.window_s
         if self.limits.windowed and (seconds := self.admission._max_seconds / channels):
             one_pass_s = min(one_pass_s, max(MIN_WINDOW_S, seconds))
-            # Cutting takes as much memory again as the windows that it gives.
+            # Half is left for the audio that is read ahead, and for scaled copies.
             window_s = min(window_s, max(MIN_WINDOW_S, seconds / 2))
         return replace(plan, one_pass_s=one_pass_s, window_s=window_s)

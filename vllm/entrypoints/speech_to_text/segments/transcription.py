@@ -23,7 +23,15 @@ from ._budget import TokenBudget
 from ._engine import Engine
 from ._prefetch import Prefetched
 from ._recording import Recording
-from ._source import Job, PassEnd, RecordingDecoder, TranscriptionOptions, WindowEvent, WindowEvents, WindowPlan
+from ._source import (
+    Job,
+    PassEnd,
+    RecordingDecoder,
+    TranscriptionOptions,
+    WindowEvent,
+    WindowEvents,
+    WindowPlan,
+)
 from ._speakers import decode_reference
 from .metrics import get_metrics
 from .transcriber import Transcriber

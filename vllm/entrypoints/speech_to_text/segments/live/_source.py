@@ -96,14 +96,18 @@ class LiveDecoder(RecordingDecoder):
                     start, end = (min(t, window.end) for t in (event.start, event.end))
                     yield replace(event, start=start, end=end, channel=window.channel)
                 elif isinstance(event, AudioWarning):
-                    result.warn(event, "repetition" if event.code == "loop" else "length")
+                    result.warn(
+                        event, "repetition" if event.code == "loop" else "length"
+                    )
 
     async def name_speakers(
         self, events: AsyncIterator[WindowEvent], window: Window
     ) -> WindowEvents:
         async for event in events:
             if isinstance(event, Segment) and event.speaker is not None:
-                event = replace(event, speaker=self._id(window.channel, int(event.speaker)))
+                event = replace(
+                    event, speaker=self._id(window.channel, int(event.speaker))
+                )
             yield event
 
     def _id(self, channel: int | None, number: int) -> str:

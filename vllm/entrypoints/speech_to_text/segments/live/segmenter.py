@@ -45,7 +45,9 @@ def is_speech(text: str, sound_pattern: str = LiveFormat.sound_pattern) -> bool:
 
 
 class Segmenter:
-    def __init__(self, sample_rate: int, sound_pattern: str = LiveFormat.sound_pattern) -> None:
+    def __init__(
+        self, sample_rate: int, sound_pattern: str = LiveFormat.sound_pattern
+    ) -> None:
         self._sound_pattern = sound_pattern
         self._rate = sample_rate
         # The open segment, and the white space that its next word will bring.

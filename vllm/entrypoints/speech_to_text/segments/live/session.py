@@ -123,7 +123,9 @@ class LiveSession:
         if answer.turns:
             context.speaker = answer.turns[-1].speaker
         if not answer.fault:
-            self.history.add(HeardWindow(window.audio, answer.turns, self._sound_pattern))
+            self.history.add(
+                HeardWindow(window.audio, answer.turns, self._sound_pattern)
+            )
         get_metrics().live_windows.labels(self._engine.model_name).inc()
         if is_mid_word and not answer.turns:
             return [*warnings]

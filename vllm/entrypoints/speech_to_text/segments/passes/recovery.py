@@ -47,7 +47,6 @@ _QUIET = 0.1
 _TOKEN_MARGIN, _EXTRA_TOKENS = 4, 256
 
 
-
 @dataclass
 class _Outcome:
     """How far a pass came, on the recording's clock."""
@@ -128,7 +127,8 @@ class WindowTranscriber:
         granted = None
         async with AsyncExitStack() as exit_stack:
             if self.budget:
-                if not (granted := await self.budget.take(self._most_tokens(window))):
+                granted = await self.budget.take(self._most_tokens(window))
+                if not granted:
                     self.budget.give_back(0)
                     return
             one_pass = await self._new_pass(window, carried, granted)
@@ -245,7 +245,9 @@ class WindowTranscriber:
                     yield replace(carried, end=end)
                     carried = None
                 elif carried and carried.speaker is not None:
-                    carried = replace(carried, speaker=_get_speaker_ids(self.model_cls)[0])
+                    carried = replace(
+                        carried, speaker=_get_speaker_ids(self.model_cls)[0]
+                    )
                 yield PassEnd()
                 window = window.between(resume, window.end)
                 if not window.duration:

@@ -130,9 +130,10 @@ class WindowCutter:
             return np.frombuffer(buffer, np.float32)
         room = latest - self._starts[index]
         cut = find_pause(np.frombuffer(buffer, np.float32), self._rate, room)
-        audio = np.frombuffer(buffer, np.float32, cut).copy()
-        del buffer[: cut * _BYTES_PER_SAMPLE]
-        return audio
+        # The window keeps the buffer, and only the short rest is copied.
+        self._buffers[index] = buffer[cut * _BYTES_PER_SAMPLE :]
+        del buffer[cut * _BYTES_PER_SAMPLE :]
+        return np.frombuffer(buffer, np.float32)
 
     def next_windows(self) -> list[Window]:
         """A window of each channel, each cut at a pause of its own."""

@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""CUDA's model runner, with async scheduling, gives the CPU runner's answers.
+
+`cuda_runner/sitecustomize.py` makes it run here, under Triton's interpreter.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from demo import accuracy, meeting
+from vllm.platforms import current_platform
+
+from ..models.vibevoice_asr.server import serve
+from . import realtime
+from .conftest import FLAGS
+
+pytestmark = [
+    pytest.mark.slow_test,
+    pytest.mark.skipif(not current_platform.is_cpu(), reason="a GPU runs it itself"),
+]
+
+FOLDER = str(Path(__file__).with_name("cuda_runner"))
+ENV = {"PYTHONPATH": os.pathsep.join([FOLDER, os.getenv("PYTHONPATH", "")])}
+COMPILES = "A GPU would compile"
+
+
+def serve_on_cuda_runner(model, *flags):
+    return serve(model, *FLAGS, "--max-num-seqs=6", *flags, env=ENV)
+
+
+@pytest.fixture(scope="module")
+def cuda(miniature):
+    """Its cache has five blocks to use, and it encodes 6 s of audio at a time."""
+    flags = ["--max-model-len=512", "--block-size=128", "--num-gpu-blocks-override=6"]
+    flags += ['--mm-processor-kwargs={"item_length": 6}', "--max-num-batched-tokens=64"]
+    with serve_on_cuda_runner(miniature, *flags) as server:
+        assert COMPILES in server.log and "Async scheduling is on" in server.log
+        yield server
+
+
+def chat(server, clip):
+    return accuracy.transcribe(server.client, "miniature", clip)
+
+
+def test_adjacent_items(cuda, server, clips):
+    clip = clips["turns-5-long"]
+    assert clip.segments[-1].end > 6
+    assert chat(cuda, clip) == chat(server, clip)
+
+
+def test_preempted_requests(cuda, server, clips):
+    chosen = [clips[f"turns-{name}"] for name in ("3a", "3b", "3c", "4a", "4b")]
+    with ThreadPoolExecutor(len(chosen)) as pool:
+        answers = list(pool.map(chat, [cuda] * len(chosen), chosen))
+    assert cuda.metric("vllm:num_preemptions_total") > 0
+    assert answers == [chat(server, clip) for clip in chosen]
+
+
+def test_roll_calls_which_compile_no_kernel(cuda, server, clips):
+    parts = [clips[name].samples() for name in ("turns-3a", "turns-4b")]
+    audio = np.concatenate([samples for samples, _ in parts])
+    talk = accuracy.Clip(accuracy.encode(audio, parts[0][1]), "wav", ())
+    answer = meeting.transcribe(cuda.client, talk, window_seconds=6)
+    assert answer == meeting.transcribe(server.client, talk, window_seconds=6)
+    assert cuda.metric("vllm:transcription_linking_seconds_total") > 0
+    assert COMPILES not in cuda.log.partition("Application startup complete")[2]
+
+
+def test_live_session_through_the_socket(streaming_miniature):
+    with (
+        serve_on_cuda_runner(streaming_miniature) as server,
+        realtime.open_socket(server) as socket,
+    ):
+        assert COMPILES in server.log and "Async scheduling is on" in server.log
+        realtime.append(socket, realtime.sample_bytes())
+        events = realtime.finish(socket)
+    # `test_realtime.py` has the same turns from the CPU's runner.
+    assert realtime.turns(events) == realtime.TURNS

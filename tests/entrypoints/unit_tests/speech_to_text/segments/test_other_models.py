@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A model that does not write segments needs none of their packages."""
+
+import subprocess
+import sys
+
+import pytest
+from transformers import WhisperConfig
+
+pytestmark = pytest.mark.skip_global_cleanup
+
+# What a server does with the transcription routes as it starts.
+START = """
+import sys
+
+for name in "av icu4py scipy soundfile soxr srt wcwidth webvtt".split():
+    sys.modules[name] = None
+
+from fastapi import FastAPI
+
+from vllm.config import ModelConfig
+from vllm.entrypoints.launchers import run_batch
+from vllm.entrypoints.speech_to_text import factories
+from vllm.entrypoints.speech_to_text.segments._selection import get_serving_classes
+
+factories.register_speech_to_text_api_routers(FastAPI(), ("transcription", "realtime"))
+config = ModelConfig(sys.argv[1], skip_tokenizer_init=True)
+print(*(cls.__name__ for cls in get_serving_classes(config)))
+"""
+
+
+def test_whisper_gets_the_stock_handlers_without_the_audio_extra(tmp_path):
+    config = WhisperConfig(architectures=["WhisperForConditionalGeneration"])
+    config.save_pretrained(tmp_path)
+    output = subprocess.check_output([sys.executable, "-c", START, tmp_path], text=True)
+    assert output.endswith("OpenAIServingTranscription OpenAIServingTranslation\n")
