@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Start the server, transcribe one recording, and stop."""
+"""Transcribe one recording with `vllm transcribe`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import cast
 
-from benchmarks.vibevoice_asr.harness.server import Server
-from demo.command import run
+from benchmarks.vibevoice_asr.harness.server import CPU_ENV, Server
+from demo.command import _parse_arguments
 
 HERE = Path(__file__).parent
 MINIATURE = HERE / "miniature"
@@ -19,6 +20,7 @@ For real speech:
 
 
 def print_transcript(server: Server, model: str, audio: Path) -> None:
+    """Print a running server's transcript as it comes."""
     with audio.open("rb") as file:
         for event in server.client.audio.transcriptions.create(
             model=model, file=file, response_format="diarized_json", stream=True
@@ -37,7 +39,14 @@ def print_transcript(server: Server, model: str, audio: Path) -> None:
 
 
 def main() -> None:
-    run(print_transcript, MINIATURE, NOTICE, prog="python -m demo", description=__doc__)
+    args = _parse_arguments(MINIATURE, NOTICE, "python -m demo", __doc__)
+    # For one recording, compiling would take longer than it saves.
+    command = ["transcribe", str(args.audio), "--model", args.model, "--enforce-eager"]
+    print("$ vllm", *command, flush=True)
+    vllm = Path(sys.executable).with_name("vllm")
+    os.execve(
+        vllm, [vllm, *command], {**CPU_ENV, "VLLM_NO_USAGE_STATS": "1", **os.environ}
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The command line of both demos: it starts a server, and stops it on any way out."""
+"""The command line of both demos."""
 
 import argparse
 import signal
@@ -19,6 +19,20 @@ and says nothing about the real model's accuracy. To make a clip that it knows:
 """
 
 
+def _parse_arguments(
+    miniature: Path, notice: str, prog: str, description: str | None
+) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=prog, description=description)
+    parser.add_argument("--audio", type=Path, default=_SAMPLE)
+    parser.add_argument("--model", default=str(miniature))
+    args = parser.parse_args()
+    if not args.audio.is_file():
+        parser.error(f"{args.audio} is not a file")
+    if Path(args.model).resolve() == miniature.resolve():
+        print(_LIMITS + notice, flush=True)
+    return args
+
+
 def run(
     show: Callable[[Server, str, Path], None],
     miniature: Path,
@@ -27,19 +41,11 @@ def run(
     prog: str,
     description: str | None,
 ) -> None:
-    """`show` gets the server, the model's name and the recording."""
-    parser = argparse.ArgumentParser(prog=prog, description=description)
-    parser.add_argument("--audio", type=Path, default=_SAMPLE)
-    parser.add_argument("--model", default=str(miniature))
-    args = parser.parse_args()
-    if not args.audio.is_file():
-        parser.error(f"{args.audio} is not a file")
-
+    """Start a server for `show`, which also gets the model's name and the recording."""
+    args = _parse_arguments(miniature, notice, prog, description)
     # Leave by an exception, so that the server is stopped.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    if Path(args.model).resolve() == miniature.resolve():
-        print(_LIMITS + notice)
     print("Starting vllm serve. This takes half a minute or more.", flush=True)
     try:
         # For one recording, compiling would take longer than it saves.

@@ -142,7 +142,9 @@ def is_missing(name, tree, ours):
 
 
 def test_a_commit_imports_nothing_that_comes_later_or_never(tree, commits):
-    ours = {module_name(p): p for p in checkout.our_files() if p.suffix == ".py"}
+    patched = map(Path, git("diff", "--name-only", RELEASE_TAG).split())
+    files = [*checkout.our_files(), *patched]
+    ours = {module_name(path): path for path in files if path.suffix == ".py"}
     faults = [
         f"{commit.subject}: {file}: {name}"
         for commit, _ in each_state(tree, commits)
@@ -173,7 +175,7 @@ def test_upstreams_test_image_has_what_the_added_tests_import(tree, commits):
         lock = (tree / "requirements/test/cpu.txt").read_text()
         locked = set(re.findall(r"^[\w-]+", lock, re.M))
         for file in (p for p in map(Path, commit.added) if p in ours):
-            if file.parts[0] != "tests":
+            if file.parts[0] != "tests" or file.suffix != ".py":
                 continue
             for name in imported_names((tree / file).read_text(), file):
                 package = name.split(".")[0]

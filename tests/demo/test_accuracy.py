@@ -16,6 +16,7 @@ from demo import accuracy
 from examples.speech_to_text.vibevoice_asr import offline
 from vllm import SamplingParams
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
+from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.models.vibevoice_asr_encoder import (
     AudioBatch,
@@ -123,6 +124,31 @@ class TestOffline:
         assert [s.text for s in segments] == [
             s.text for s in clips["turns-2a"].segments
         ]
+
+    def test_many_inputs_of_every_kind(self, llm, clips, tmp_path):
+        path, clip = accuracy.HELD_OUT / "turns-2a.flac", clips["turns-2a"]
+        audio, rate = clip.samples()
+        unsigned = np.round(audio / np.abs(audio).max() * 127 + 128).astype(np.uint8)
+        with path.open("rb") as file:
+            good = [path, str(path), file, (audio, rate), (np.stack([audio] * 2), rate)]
+            good += [((audio * 32767).astype(np.int16), rate), (unsigned, rate)]
+            inputs = [tmp_path / "gone.wav", np.zeros(0), *good]
+            results = OfflineTranscriber(llm).transcribe_many(iter(inputs))
+            gone, empty, *rest = sorted(results, key=lambda done: done.index)
+        assert isinstance(gone.error, OSError) and "no samples" in str(empty.error)
+        said = " ".join(segment.text for segment in clip.segments)
+        assert [done.result.text for done in rest] == [said] * len(good)
+        rest[0].result.save(tmp_path / "a.json")
+        loaded = SavedTranscript.load(tmp_path / "a.json")
+        assert loaded.format("srt") == rest[0].result.format("srt")
+
+    def test_a_caller_that_stops_early_leaves_no_request(self, llm, clips):
+        transcriber = OfflineTranscriber(llm)
+        paths = [accuracy.HELD_OUT / f"turns-{n}.flac" for n in ("1a", "5-long") * 2]
+        assert next(transcriber.transcribe_many(paths)).result.text
+        assert not llm.llm_engine.has_unfinished_requests()
+        stretch = transcriber.transcribe(paths[1], end=3, max_speakers=1, logprobs=True)
+        assert stretch.speakers == ["0"] and stretch.segments[0].words[0].probability
 
     def test_model_with_only_the_segment_interface_takes_one_pass(
         self, llm, clips, monkeypatch

@@ -29,11 +29,8 @@ def assert_all_stop(processes):
 
 
 @pytest.mark.slow_test
-@pytest.mark.parametrize(
-    ("module", "when"),
-    [("demo", r"[\d.]+ - +[\d.]+ s  "), ("demo.live", r"\[00:00:0\d\] ")],
-)
-def test_prints_who_said_what_and_when_and_stops_the_server(module, when):
+@pytest.mark.parametrize("module", ["demo", "demo.live"])
+def test_prints_who_said_what_and_when_and_stops_the_server(module):
     env = {**os.environ, "HF_HUB_OFFLINE": "1"}
     command = [sys.executable, "-m", module]
     demo = psutil.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
@@ -42,13 +39,13 @@ def test_prints_who_said_what_and_when_and_stops_the_server(module, when):
     assert demo.wait() == 0
     assert "says nothing about the real model's accuracy" in output
     (sample,) = accuracy.load_clips(accuracy.HELD_OUT.with_name("sample.json")).values()
-    assert re.findall(when + r"Speaker (\d): (.*)", output) == [
+    assert re.findall(r"\[00:00:0\d\] Speaker (\d): (.*)", output) == [
         (str(segment.speaker), segment.text) for segment in sample.segments
     ]
 
 
 def test_ctrl_c_stops_the_server():
-    demo = psutil.Popen(COMMAND)
+    demo = psutil.Popen([sys.executable, "-m", "demo.live"])
     started = descendants_while(demo, lambda seen: not seen)
     demo.send_signal(signal.SIGINT)
     assert demo.wait(60) == 130

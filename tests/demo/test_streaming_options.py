@@ -12,6 +12,7 @@ import pytest
 import regex as re
 
 from demo import accuracy, meeting
+from vllm.entrypoints.speech_to_text.segments.live._source import LiveDecoder
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
 
 from ..models.vibevoice_asr.offline import in_process_llm
@@ -124,3 +125,14 @@ def test_an_llm_transcribes_files_too(streaming_miniature, sample):
     assert [(s.speaker, s.text) for s in result.segments] == [
         (str(segment.speaker), segment.text) for segment in sample.segments
     ]
+
+
+@pytest.mark.slow_test
+def test_the_model_itself_keeps_to_max_speakers(streaming_miniature, monkeypatch):
+    numbers, assign = set(), LiveDecoder._id
+    monkeypatch.setattr(
+        LiveDecoder, "_id", lambda *args: numbers.add(args[-1]) or assign(*args)
+    )
+    with in_process_llm(streaming_miniature, enforce_eager=True) as llm:
+        result = OfflineTranscriber(llm).transcribe(SAMPLE, max_speakers=1)
+    assert result.speakers == ["0"] and numbers == {0}

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Transcribe recordings of any length with `LLM`, by the server's own steps.
+"""Transcribe recordings from Python. For a shell, `vllm transcribe` does more.
 
 python examples/speech_to_text/vibevoice_asr/offline.py meeting.mp3
 """
@@ -11,7 +11,6 @@ from pathlib import Path
 
 from vllm import LLM, EngineArgs
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
-from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
@@ -19,25 +18,26 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 def transcribe(llm: LLM, path: Path, hotwords: str | None = None) -> list[Segment]:
     result = OfflineTranscriber(llm).transcribe(path, hotwords=hotwords or "")
     for warning in result.warnings:
-        where = "" if warning.start is None else f" at {warning.start:.1f} s"
-        print(f"{path}{where}: {warning.message}", file=sys.stderr)
+        print(f"{path}: {warning}", file=sys.stderr)
     return result.segments
 
 
 def main(args: argparse.Namespace) -> int:
-    llm = LLM.from_engine_args(EngineArgs.from_cli_args(args))
+    transcriber = OfflineTranscriber(
+        LLM.from_engine_args(EngineArgs.from_cli_args(args))
+    )
     failed = False
-    for path in args.files:
-        print(path)
-        try:
-            segments = transcribe(llm, path, args.hotwords)
-        except (OSError, ValueError, VLLMValidationError) as error:
-            print(f"{path} was not transcribed: {error}", file=sys.stderr)
+    for done in transcriber.transcribe_many(args.files, hotwords=args.hotwords or ""):
+        if done.result is None:
+            print(f"{done.audio} was not transcribed: {done.error}", file=sys.stderr)
             failed = True
             continue
-        for segment in segments:
-            speaker = f"Speaker {segment.speaker}: " if segment.speaker else ""
-            print(f"{segment.start:8.2f} {segment.end:8.2f}  {speaker}{segment.text}")
+        for warning in done.result.warnings:
+            print(f"{done.audio}: {warning}", file=sys.stderr)
+        print(done.audio)
+        for s in done.result.segments:
+            speaker = f"Speaker {s.speaker}: " if s.speaker else ""
+            print(f"{s.start:8.2f} {s.end:8.2f}  {speaker}{s.text}")
     return int(failed)
 
 

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Write subtitles beside a recording, or beside each one in a folder.
 
-It needs only the `openai` package.
+It needs only the `openai` package. Where vLLM is installed, use `vllm transcribe`.
 
 vllm serve microsoft/VibeVoice-ASR
 python examples/speech_to_text/vibevoice_asr/subtitle_client.py meetings/

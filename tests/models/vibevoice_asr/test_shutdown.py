@@ -1,17 +1,23 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What clients see when the server gets SIGTERM."""
+"""What clients see when the server gets SIGTERM, and what a batch keeps."""
 
+import json
+import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from .audio import RATE, encode, sound, user
 from .scripted import SCRIPTS
-from .server import SMALL, serve
+from .server import CPU_ENV, SMALL, serve
 
 pytestmark = pytest.mark.slow_test
 
@@ -129,3 +135,39 @@ def test_accepted_requests_get_the_timeout(scripted_checkpoint):
             assert reply.status_code == 503
             assert MESSAGE in reply.json()["error"]["message"]
         assert server.process.wait(120) == 0
+
+
+def test_a_stopped_batch_keeps_its_lines_and_resumes(scripted_checkpoint, tmp_path):
+    def write_batch(slow_tokens):
+        with (tmp_path / "in").open("w") as file:
+            for id, tokens in (("a", 1), ("slow", slow_tokens), ("b", 1), ("c", 9)):
+                body = ENDLESS_CHAT | {"max_tokens": tokens}
+                line = {"custom_id": id, "method": "POST", "body": body}
+                print(json.dumps(line | {"url": "/v1/chat/completions"}), file=file)
+
+    def answers():
+        lines = output.read_text().splitlines() if output.exists() else []
+        return {line["custom_id"]: line for line in map(json.loads, lines)}
+
+    output, log = tmp_path / "out", tmp_path / "log"
+    command = [Path(sys.executable).with_name("vllm"), "run-batch", *FLAGS]
+    command += ["--model", scripted_checkpoint, "-i", tmp_path / "in", "-o", output]
+    command += ["--max-inflight=2", "--enable-log-requests"]
+    env = {**os.environ, **CPU_ENV}
+    write_batch(60_000)
+    with log.open("w") as file:
+        process = psutil.Popen(command, env=env, stdout=file)
+    # With two at once, the last line starts only when the third has finished.
+    wait_until(lambda: "max_tokens=9," in log.read_text())
+    children = process.children()
+    process.terminate()
+    assert process.wait(120) == 143
+    alive = psutil.wait_procs(children, timeout=10)[1]
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+    kept = answers()
+    assert {"a", "b"} <= kept.keys() and "slow" not in kept
+
+    write_batch(1)
+    subprocess.run([*command, "--resume"], env=env, check=True)
+    assert list(answers()) == ["a", "slow", "b", "c"]
+    assert kept.items() <= answers().items()

@@ -229,6 +229,14 @@ def test_fields_without_effect_are_named(server):
     assert warning["message"].endswith(": diarize, length_penalty, max_line_count.")
 
 
+@pytest.mark.parametrize("script", ["meeting", "five loops", "broken off"])
+def test_tokens_add_up_to_the_text_through_escapes_and_retries(server, script):
+    options = {"file": encode(sound(42 * RATE)), "include": ["logprobs"]}
+    answer = post(server, script, **options).json()
+    assert "".join(entry["token"] for entry in answer["logprobs"]) == answer["text"]
+    assert all(entry["logprob"] <= 0 for entry in answer["logprobs"])
+
+
 def test_docs_show_the_fields(server):
     schemas = httpx.get(f"{server.url}/openapi.json").json()["components"]["schemas"]
     asked = {"keywords[]", "known_speaker_names[]", "window_seconds", "max_line_width"}
@@ -362,7 +370,13 @@ BAD = [
             ("max_line_count", 0),
         ]
     ),
-    ({"include": ["logprobs"]}, "logprobs"),
+    ({"include": ["tokens"]}, "only logprobs"),
+    ({"extra_body": {"max_speakers": 0}}, "max_speakers"),
+    ({"extra_body": {"start": -1}}, "start must be"),
+    ({"extra_body": {"start": "nan"}}, "start must be"),
+    ({"extra_body": {"start": 1e300}}, "the audio has"),
+    ({"extra_body": {"start": 2, "end": 1}}, "end must be"),
+    ({"extra_body": {"end": 0}}, "end must be"),
     ({"extra_body": {"to_language": "de"}}, "translation"),
     ({"extra_body": {"use_beam_search": True}}, "beam search"),
     ({"extra_body": {"transcript_mode": "clean"}}, "transcript_mode"),

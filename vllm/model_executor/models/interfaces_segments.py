@@ -4,7 +4,7 @@
 
 import string
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Protocol, runtime_checkable
 
 from .interfaces import DiarizedTranscriptionSegment
@@ -34,6 +34,16 @@ class TimedWord:
     end: float
     estimated: bool = True
     """Whether the times come from the audio's pauses, and not from an aligner."""
+    probability: float | None = None
+    """The mean probability of the word's tokens, if logprobs were asked for."""
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredToken:
+    """The part of a transcript that one token wrote, and how sure the model was."""
+
+    text: str
+    logprob: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +58,8 @@ class Segment(DiarizedTranscriptionSegment):
     """Set when each channel is transcribed alone."""
     words: tuple[TimedWord, ...] = ()
     """Empty until the words are timed. Joined, their texts are `text`."""
+    tokens: tuple[ScoredToken, ...] = field(default=(), compare=False)
+    """Empty unless logprobs were asked for. Joined, their texts are `text`."""
 
 
 @dataclass(slots=True)
@@ -108,6 +120,8 @@ class SupportsWindowedTranscription(Protocol):
     The model also implements `get_num_audio_tokens`. Its class attribute
     `speaker_ids` lists the ids that it writes as one token each, in the order in
     which it gives them out. Without that attribute, they are the ten digits.
+    Its `speaker_label` is the text with which it names a speaker, with `{}` for the
+    id. With that attribute, the server can keep it from using an id.
     """
 
     transcript_tokens_per_second: ClassVar[float]

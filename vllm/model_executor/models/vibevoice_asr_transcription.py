@@ -168,6 +168,7 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
     transcript_tokens_per_second: ClassVar[float] = 5
     # Qwen's tokenizer has a token for each digit, so ids from 10 up take two.
     speaker_ids: ClassVar[Sequence[str]] = tuple("0123456789")
+    speaker_label: ClassVar[str] = ',"Speaker":{}'
 
     @classmethod
     def get_segment_parser(cls, duration_s: float) -> VibeVoiceAsrSegmentParser:

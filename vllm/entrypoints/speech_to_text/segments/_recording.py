@@ -3,8 +3,11 @@
 """Decodes an upload off the event loop, a window of each channel at a time."""
 
 import io
+import math
+import sys
 import threading
 from collections.abc import Generator
+from contextlib import closing
 from typing import BinaryIO
 
 import numpy as np
@@ -34,6 +37,7 @@ class Recording:
         transcriber.limits.check_file_size(file.seek(0, io.SEEK_END))
         self._transcriber = transcriber
         self._multichannel = options.multichannel
+        self._start, self._end = options.start, options.end or math.inf
         self._result = result
         self._cancelled = threading.Event()
         self._decoding = threading.Lock()
@@ -44,12 +48,16 @@ class Recording:
             multichannel=options.multichannel,
             cancelled=self._cancelled,
         )
+        self._first_sample = round(
+            min(options.start * transcriber.limits.sample_rate, sys.maxsize)
+        )
         self._blocks = self._read_blocks()
-        self._has_windows = False
+        self._has_windows = self._stopped_early = False
 
     async def measure(self, plan: WindowPlan) -> None:
         """Refuse what is too long or unreadable, and choose one pass or windows."""
-        seconds = await self._transcriber.run_decoder(self._reader.measure)
+        self.seconds = await self._transcriber.run_decoder(self._reader.measure)
+        seconds = max(0, min(self._end, self.seconds) - self._start)
         self.channels = count = self._reader.channels
         plan = self._transcriber._within_memory(plan, count)
         is_long = seconds > plan.one_pass_s + _PADDING_S
@@ -61,6 +69,7 @@ class Recording:
             list(range(count)) if self._multichannel else [None],
             plan.window_s,
             0 if is_long else plan.one_pass_s,
+            self._first_sample,
         )
 
     @property
@@ -72,14 +81,31 @@ class Recording:
         """About how much audio `next_windows` will give."""
         return self.channels * (self._window_s if self._has_windows else self._next_s)
 
+    def _read_stretch(self) -> Generator[tuple[float, np.ndarray], None, None]:
+        """The blocks from the request's start to its end, each with its time."""
+        rate, first, read = self._transcriber.limits.sample_rate, self._first_sample, 0
+        stop = max(first + 1, round(min(self._end * rate, sys.maxsize)))
+        with closing(self._reader.blocks()) as blocks:
+            for block in blocks:
+                position, read = read, read + block.shape[1]
+                self._result.duration = read / rate
+                if read > first:
+                    part = block[:, max(0, first - position) : stop - position]
+                    yield max(first, position) / rate, part
+                if read > stop:
+                    self._stopped_early = True
+                    return
+        if read <= first:
+            raise VLLMValidationError(
+                f"start is {self._start:g} s, and the audio has {read / rate:.2f} s.",
+                parameter="start",
+            )
+
     def _read_blocks(self) -> Generator[np.ndarray, None, None]:
         """The file's blocks. Once some are transcribed, a fault is only a warning."""
-        result, samples = self._result, 0
+        result = self._result
         try:
-            for block in self._reader.blocks():
-                start = result.duration
-                samples += block.shape[1]
-                result.duration = samples / self._transcriber.limits.sample_rate
+            for start, block in self._read_stretch():
                 if not np.isfinite(block).all():
                     message = "The audio has samples that are not finite."
                     if not self._has_windows:
@@ -94,8 +120,16 @@ class Recording:
                 raise
             warning = AudioWarning("not_read", str(error), result.duration)
             result.warn(warning, "length")
+        if self._start or self._end < math.inf:
+            result.transcribed_seconds = min(self._end, result.duration) - self._start
+        if self._stopped_early:
+            # The rest was not decoded, so its length is what its packets say.
+            result.duration = max(result.duration, round(self.seconds, 3))
         for warning in self._reader.warnings:
-            result.warn(warning)
+            if (warning.start or 0) < self._end and (
+                warning.end or math.inf
+            ) > self._start:
+                result.warn(warning)
 
     async def next_windows(self) -> list[Window]:
         def decode() -> list[Window]:

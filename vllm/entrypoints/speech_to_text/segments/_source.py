@@ -19,6 +19,7 @@ from vllm.sampling_params import SamplingParams
 
 from ._budget import TokenBudget
 from ._engine import Engine
+from ._speakers import SpeakerIds
 from .transcript import TextDelta
 from .transcript.result import TranscriptionResult
 from .transcript.windows import Window
@@ -55,6 +56,24 @@ class TranscriptionOptions:
     link_speakers: bool = True
     """Off where the answer shows no speakers."""
     time_words: bool = False
+    max_speakers: int | None = None
+    start: float = 0
+    end: float | None = None
+    """Only the seconds from `start` to `end` are transcribed."""
+    logprobs: bool = False
+
+    def __post_init__(self) -> None:
+        for name, is_valid, rule in (
+            (
+                "max_speakers",
+                self.max_speakers is None or 0 < self.max_speakers <= 100,
+                "from 1 to 100",
+            ),
+            ("start", 0 <= self.start < math.inf, "at least 0"),
+            ("end", self.end is None or self.end > self.start, "after start"),
+        ):
+            if not is_valid:
+                raise VLLMValidationError(f"{name} must be {rule}.", parameter=name)
 
 
 @dataclass(frozen=True)
@@ -77,6 +96,7 @@ class Job:
     budget: TokenBudget | None
     references: dict[str, Window]
     """The audio of each known speaker."""
+    speaker_ids: SpeakerIds
 
 
 class PassEnd:

@@ -15,7 +15,8 @@ from ..transcription.protocol import (
     TranscriptionRequest,
     TranscriptionResponseStreamChoice,
 )
-from .formats import diarized_segment, outcome_fields, subtitles
+from ._writers import diarized_segment, logprobs
+from .formats import outcome_fields, subtitles
 from .protocol import (
     DeltaChunk,
     DiarizedDeltaEvent,
@@ -39,7 +40,14 @@ def _serialize(event: BaseModel) -> str:
 class EventWriter:
     """OpenAI's events. Those of a `json` or `text` stream are also vLLM's chunks."""
 
-    def __init__(self, request: TranscriptionRequest, request_id: str) -> None:
+    def __init__(
+        self,
+        request: TranscriptionRequest,
+        request_id: str,
+        duration: float | None = None,
+    ) -> None:
+        """`duration` goes into the first event."""
+        self._duration = duration
         self._request = request
         self._request_id = request_id
         self._is_diarized = request.response_format not in ("json", "text")
@@ -70,24 +78,27 @@ class EventWriter:
     def write(
         self, event: TextDelta | Segment, result: TranscriptionResult
     ) -> str | None:
-        continuous = self._request.stream_continuous_usage_stats
-        usage = self._usage(result) if continuous else None
+        if isinstance(event, Segment) and not self._is_diarized:
+            return None
+        fields: dict[str, Any] = {"duration": self._duration}
+        self._duration = None
+        if self._request.stream_continuous_usage_stats:
+            fields["usage"] = self._usage(result)
         if isinstance(event, Segment):
-            if not self._is_diarized:
-                return None
             segment = diarized_segment(self._segment_count, event)
             self._segment_count += 1
-            return _serialize(SegmentEvent(**segment.model_dump(), usage=usage))
+            return _serialize(SegmentEvent(**segment.model_dump(), **fields))
+        fields["delta"] = event.text
+        if self._request.include:
+            fields["logprobs"] = logprobs(event.tokens)
         if self._is_diarized:
             id = f"seg_{event.segment_index}"
-            return _serialize(
-                DiarizedDeltaEvent(delta=event.text, segment_id=id, usage=usage)
-            )
-        chunk = self._chunk_fields(event.text, None)
-        return _serialize(DeltaChunk(delta=event.text, usage=usage, **chunk))
+            return _serialize(DiarizedDeltaEvent(segment_id=id, **fields))
+        return _serialize(DeltaChunk(**fields, **self._chunk_fields(event.text, None)))
 
     def write_done(self, result: TranscriptionResult) -> str:
-        fields = outcome_fields(self._request, result) | {"usage": self._usage(result)}
+        fields = outcome_fields(self._request, result)
+        fields |= {"usage": self._usage(result), "duration": result.duration}
         if self._is_diarized:
             fields["subtitles"] = subtitles(self._request, result)
             return _serialize(DoneEvent(**fields))

@@ -2,24 +2,21 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A finished transcript in each response format."""
 
-import math
 import zlib
-from dataclasses import asdict
+from statistics import fmean
 from typing import Any
 
 from fastapi.responses import JSONResponse, Response
 
 from vllm.model_executor.models.interfaces_segments import Segment
 
-from ..transcription.protocol import TranscriptionRequest, TranscriptionUsageAudio
-from .options import get_cue_style, get_language
+from ..transcription.protocol import TranscriptionRequest
+from ._writers import diarized_segment as diarized_segment
+from ._writers import outcome, to_diarized, to_paragraphs, usage
+from .options import _wants_paragraphs, get_cue_style, get_language
 from .protocol import (
-    DiarizedResponse,
-    DiarizedSegment,
     SegmentResponse,
-    SpeakerWord,
     TextResponse,
-    TranscriptionWarning,
     VerboseResponse,
     VerboseSegment,
 )
@@ -28,17 +25,6 @@ from .transcript.result import TranscriptionResult
 
 # The formats whose HTTP body is the answer's `text` alone.
 PLAIN_MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
-
-
-def diarized_segment(index: int, segment: Segment) -> DiarizedSegment:
-    return DiarizedSegment(
-        id=f"seg_{index}",
-        start=segment.start,
-        end=segment.end,
-        text=segment.text,
-        speaker=segment.speaker or "",
-        channel=segment.channel,
-    )
 
 
 def _verbose_segment(
@@ -54,10 +40,10 @@ def _verbose_segment(
         channel=segment.channel,
         temperature=temperature,
         compression_ratio=len(encoded) / len(zlib.compress(encoded)),
+        avg_logprob=fmean([token.logprob for token in segment.tokens] or [0]),
         # OpenAI's clients require these, and only Whisper has them.
         seek=0,
         tokens=[],
-        avg_logprob=0.0,
         no_speech_prob=0.0,
     )
 
@@ -66,27 +52,8 @@ def outcome_fields(
     request: TranscriptionRequest, result: TranscriptionResult
 ) -> dict[str, Any]:
     """What a whole answer and a stream's last event have in common."""
-    fields: dict[str, Any] = {
-        "text": result.text,
-        "finish_reason": result.finish_reason,
-        "warnings": [TranscriptionWarning(**asdict(w)) for w in result.warnings],
-    }
-    if "word" in request.timestamp_granularities:
-        fields["words"] = words = [
-            SpeakerWord(
-                word=word.text.strip(),
-                start=round(word.start, 3),
-                end=round(word.end, 3),
-                speaker=segment.speaker,
-                channel=segment.channel,
-                estimated=word.estimated,
-            )
-            for segment in result.segments
-            for word in segment.words
-        ]
-        estimated = all(word.estimated for word in words)
-        fields["word_timing"] = "estimated" if estimated else "aligned"
-    return fields
+    has_words = "word" in request.timestamp_granularities
+    return outcome(result, has_words, bool(request.include))
 
 
 def subtitles(request: TranscriptionRequest, result: TranscriptionResult) -> str | None:
@@ -99,12 +66,12 @@ def create_full_response(
 ) -> SegmentResponse:
     """Subtitles come in the answer's `text`."""
     segments = result.segments
+    if request.response_format == "diarized_json":
+        has_words = "word" in request.timestamp_granularities
+        return to_diarized(result, has_words, bool(request.include))
     fields = outcome_fields(request, result)
-    fields["usage"] = TranscriptionUsageAudio(seconds=math.ceil(result.duration))
+    fields["usage"] = usage(result)
     match request.response_format:
-        case "diarized_json":
-            fields["segments"] = [diarized_segment(*s) for s in enumerate(segments)]
-            return DiarizedResponse(duration=result.duration, **fields)
         case "verbose_json":
             if set(request.timestamp_granularities) != {"word"}:
                 fields["segments"] = [
@@ -115,6 +82,8 @@ def create_full_response(
             return VerboseResponse(
                 duration=result.duration, language=language, **fields
             )
+        case "text" if _wants_paragraphs(request):
+            fields["text"] = to_paragraphs(segments, get_cue_style(request))
         case "srt" | "vtt":
             fields["text"] = subtitles(request, result)
     return TextResponse(**fields)

@@ -1,27 +1,51 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Transcribes files with an `LLM`, by the same steps as the server."""
+"""Transcribes recordings with an `LLM`, by the same steps as the server."""
 
 import asyncio
+import io
+import weakref
+from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
+import numpy as np
+import soundfile
+
+from vllm.exceptions import GenerationError, VLLMClientError
 from vllm.inputs import EngineInput
 from vllm.outputs import RequestOutput
 from vllm.sampling_params import SamplingParams
 from vllm.utils import random_uuid
 
+from ._bounded import as_finished, recordings_to_fill
 from ._engine import Engine, Outputs
 from ._source import TranscriptionOptions
-from .admission import AudioAdmission
+from .saved import SavedTranscript
 from .transcriber import Transcriber
-from .transcript.result import TranscriptionResult
 from .transcription import Transcription
 
 if TYPE_CHECKING:
     from vllm import LLM
+
+_T = TypeVar("_T")
+
+# A path, an open file, samples with their rate, or samples at the model's rate.
+_Audio = Path | str | BinaryIO | tuple[np.ndarray, float] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Finished:
+    """One input of `transcribe_many`. It has either a `result` or an `error`."""
+
+    index: int
+    """Which of the inputs it is."""
+    audio: _Audio
+    result: SavedTranscript | None = None
+    error: Exception | None = None
 
 
 def _is_in_event_loop() -> bool:
@@ -31,31 +55,66 @@ def _is_in_event_loop() -> bool:
         return False
 
 
+def _as_file(samples: np.ndarray, rate: float) -> BinaryIO:
+    """Samples take the way of a file, so that they get the same checks and result."""
+    samples = np.asarray(samples)
+    if samples.dtype.kind in "iu":
+        bounds = np.iinfo(samples.dtype)
+        half = (bounds.max - bounds.min + 1) / 2
+        samples = (samples.astype(np.float32) - (bounds.min + half)) / half
+    if samples.ndim not in (1, 2) or not rate >= 1:
+        raise ValueError("An array needs one or two dimensions, and a positive rate.")
+    # The longer dimension is time.
+    samples = max(samples, samples.T, key=len).astype(np.float32, copy=False)
+    file = io.BytesIO()
+    soundfile.write(file, samples, round(rate), "FLOAT", format="WAV")
+    return file
+
+
 class OfflineTranscriber:
     def __init__(self, llm: "LLM") -> None:
         self._llm = llm
         self._transcriber = Transcriber(llm.llm_engine.vllm_config)
-        # With one file at a time, nothing has to wait its turn.
-        self._transcriber.admission = AudioAdmission(0)
-        self._outputs: dict[str, asyncio.Queue[RequestOutput]] = {}
+        self._outputs: dict[str, asyncio.Queue[RequestOutput | Exception]] = {}
+        self._stepper: asyncio.Task[None] | None = None
+        # One loop for all calls, since what the recordings share is bound to it.
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        weakref.finalize(self, self._runner.get_loop().close)
+
+    def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        if not _is_in_event_loop():
+            return self._runner.run(work)
+        # A notebook's thread runs a loop already, and cannot run another.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(self._runner.run, work).result()
+
+    async def _step(self) -> None:
+        """Step the engine for all requests, and let them work between the steps."""
+        engine = self._llm.llm_engine
+        try:
+            while self._outputs and engine.has_unfinished_requests():
+                for output in engine.step():
+                    if output.request_id in self._outputs:
+                        assert isinstance(output, RequestOutput)
+                        self._outputs[output.request_id].put_nowait(output)
+                await asyncio.sleep(0)
+        except Exception as error:
+            for outputs in self._outputs.values():
+                outputs.put_nowait(GenerationError(f"The engine failed: {error}"))
 
     async def _generate(
         self, prompt: EngineInput, params: SamplingParams, request_id: str
     ) -> Outputs:
-        """Whichever request has nothing to read steps the engine for all."""
         engine = self._llm.llm_engine
         engine.add_request(request_id, prompt, params)
         outputs = self._outputs[request_id] = asyncio.Queue()
+        if self._stepper is None or self._stepper.done():
+            self._stepper = asyncio.create_task(self._step())
         finished = False
         try:
             while not finished:
-                while outputs.empty():
-                    for output in engine.step():
-                        if output.request_id in self._outputs:
-                            assert isinstance(output, RequestOutput)
-                            self._outputs[output.request_id].put_nowait(output)
-                    await asyncio.sleep(0)
-                result = outputs.get_nowait()
+                if isinstance(result := await outputs.get(), Exception):
+                    raise result
                 finished = result.finished
                 yield result
         finally:
@@ -63,28 +122,61 @@ class OfflineTranscriber:
             if not finished:
                 engine.abort_request([request_id])
 
+    def _open(self, audio: _Audio) -> AbstractContextManager[BinaryIO]:
+        if isinstance(audio, Path | str):
+            return open(audio, "rb")
+        if isinstance(audio, np.ndarray):
+            return _as_file(audio, self._transcriber.limits.sample_rate)
+        return _as_file(*audio) if isinstance(audio, tuple) else nullcontext(audio)
+
     async def _transcribe(
-        self, path: Path, options: TranscriptionOptions
-    ) -> TranscriptionResult:
+        self, audio: _Audio, options: TranscriptionOptions
+    ) -> SavedTranscript:
         engine = Engine(random_uuid(), self._llm.renderer, self._generate)
         transcription = Transcription(self._transcriber, engine, options)
-        with path.open("rb") as file:
+        with self._open(audio) as file:
             async with aclosing(transcription):
-                await transcription.start(file, path.name)
+                await transcription.start(file, str(getattr(file, "name", "")))
                 async for _ in transcription.events():
                     pass
-        return transcription.result
+        return SavedTranscript(**vars(transcription.result))
 
-    def transcribe(self, path: Path | str, **options: Any) -> TranscriptionResult:
-        """`options` are the fields of `TranscriptionOptions`."""
-        if "sampling_params" not in options:
-            params = options["sampling_params"] = (
-                self._llm.get_default_sampling_params()
-            )
-            params.max_tokens = None
-        work = self._transcribe(Path(path), TranscriptionOptions(**options))
-        if not _is_in_event_loop():
-            return asyncio.run(work)
-        # A notebook's thread runs a loop already, and cannot run another.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, work).result()
+    def _make_options(self, options: dict[str, Any]) -> TranscriptionOptions:
+        params = self._llm.get_default_sampling_params()
+        params.max_tokens = None
+        defaults: dict[str, Any] = {"sampling_params": params, "time_words": True}
+        return TranscriptionOptions(**(defaults | options))
+
+    def transcribe(self, path: _Audio, **options: Any) -> SavedTranscript:
+        """Transcribe a path, an open file, or `(samples, rate)`.
+
+        `options` are the fields of `TranscriptionOptions`.
+        """
+        return self._run(self._transcribe(path, self._make_options(options)))
+
+    def transcribe_many(
+        self, inputs: Iterable[_Audio], **options: Any
+    ) -> Iterator[Finished]:
+        """Transcribe enough inputs at once to fill the engine, and yield each as it
+        finishes. An input that is bad has an `error`, and the others go on."""
+        shared = self._make_options(options)
+
+        async def transcribe(numbered: tuple[int, _Audio]) -> Finished:
+            try:
+                return Finished(*numbered, await self._transcribe(numbered[1], shared))
+            except (OSError, ValueError, VLLMClientError) as error:
+                return Finished(*numbered, error=error)
+
+        async def read() -> Finished | None:
+            return await anext(results, None)
+
+        async def close() -> None:
+            await results.aclose()
+
+        most = recordings_to_fill(self._llm.llm_engine.vllm_config)
+        results = as_finished(transcribe, enumerate(inputs), most)
+        try:
+            while finished := self._run(read()):
+                yield finished
+        finally:
+            self._run(close())

@@ -19,6 +19,8 @@ _SUBTITLE_FORMATS = ("srt", "vtt")
 _CUE_FIELDS = ("max_line_width", "max_line_count", "speaker_labels")
 _MAX_KNOWN_SPEAKERS = 16
 _MAX_NAME_CHARACTERS = 64
+# Some tools send one of OpenAI's model names, whatever the server has.
+_OPENAI_MODELS = ("gpt-", "whisper-1")
 
 
 def _check(parameter: str, is_valid: object, rule: str) -> None:
@@ -29,7 +31,7 @@ def _check(parameter: str, is_valid: object, rule: str) -> None:
 def refuse_unsupported(request: TranscriptionRequest) -> None:
     """Refuse by name what would otherwise be ignored in silence."""
     refusals: list[tuple[str, object, str]] = [
-        ("include", request.include, "gives no logprobs here"),
+        ("include", set(request.include) - {"logprobs"}, "can include only logprobs"),
         ("to_language", request.to_language, "does not do translation"),
         ("use_beam_search", request.use_beam_search, "does not use beam search"),
         ("transcript_mode", request.transcript_mode, "has no transcript_mode"),
@@ -111,6 +113,19 @@ def _known_speakers(request: TranscriptionRequest) -> dict[str, bytes]:
     return dict(zip(names, map(_decode_data_url, references)))
 
 
+def _wants_paragraphs(request: TranscriptionRequest) -> bool:
+    is_whole_text = request.response_format == "text" and not request.stream
+    return is_whole_text and bool(request.speaker_labels)
+
+
+def _shows_speakers(request: TranscriptionRequest) -> bool:
+    return (
+        request.response_format not in ("json", "text")
+        or "word" in request.timestamp_granularities
+        or _wants_paragraphs(request)
+    )
+
+
 def get_options(
     request: TranscriptionRequest, default_sampling_params: dict[str, Any]
 ) -> TranscriptionOptions:
@@ -121,6 +136,7 @@ def get_options(
     has_words = "word" in request.timestamp_granularities
     has_cues = request.response_format in _SUBTITLE_FORMATS
     known_speakers = _known_speakers(request)
+    has_speakers = _shows_speakers(request)
     return TranscriptionOptions(
         params,
         prompt=request.prompt,
@@ -130,10 +146,12 @@ def get_options(
         known_speakers=known_speakers,
         multichannel=request.multichannel,
         audio_track=request.audio_track,
-        link_speakers=has_words
-        or bool(known_speakers)
-        or request.response_format not in ("json", "text"),
+        link_speakers=has_speakers or bool(known_speakers),
         time_words=has_words or (has_cues and request.max_line_width != 0),
+        max_speakers=request.max_speakers,
+        start=request.start or 0,
+        end=request.end,
+        logprobs=bool(request.include),
     )
 
 
@@ -150,12 +168,21 @@ def warn_of_unused_fields(request: TranscriptionRequest) -> list[AudioWarning]:
     unused += ["length_penalty"] * (request.length_penalty != 1)
     unused += ["include_stop_str_in_output"] * request.include_stop_str_in_output
     format = request.response_format
+    is_whole_text = format == "text" and not request.stream
     if format not in _SUBTITLE_FORMATS:
-        unused += [name for name in _CUE_FIELDS if getattr(request, name) is not None]
-    if "word" in request.timestamp_granularities:
-        if format == "text" and not request.stream:
-            unused.append("timestamp_granularities")
-    elif request.known_speaker_names and format in ("json", "text"):
-        unused.append("known_speaker_names")
+        names = set(_CUE_FIELDS) - {"speaker_labels"} if is_whole_text else _CUE_FIELDS
+        unused += sorted(name for name in names if getattr(request, name) is not None)
+    if "word" in request.timestamp_granularities and is_whole_text:
+        unused.append("timestamp_granularities")
+    if not _shows_speakers(request):
+        unused += [
+            n for n in ("known_speaker_names", "max_speakers") if getattr(request, n)
+        ]
+    if (
+        request.include
+        and format in ("text", *_SUBTITLE_FORMATS)
+        and not request.stream
+    ):
+        unused.append("include")
     message = f"These fields have no effect on this request: {', '.join(unused)}."
     return [AudioWarning("unused_fields", message)] if unused else []

@@ -44,6 +44,17 @@ class _OnChannel(OpenAIBaseModel):
 class SpeakerWord(_OnChannel, TranscriptionWord):
     speaker: str | None
     estimated: bool = Field(description="False if an aligner gave the times.")
+    probability: float | None = _optional("With `include[]=logprobs`.")
+
+
+class TokenLogprob(OpenAIBaseModel):
+    token: str
+    logprob: float
+    bytes: list[int]
+
+
+class _WithLogprobs(OpenAIBaseModel):
+    logprobs: list[TokenLogprob] | None = _optional("With `include[]=logprobs`.")
 
 
 class VerboseSegment(_OnChannel, TranscriptionSegment):
@@ -54,7 +65,7 @@ class DiarizedSegment(_OnChannel, TranscriptionDiarizedSegment):
     pass
 
 
-class TranscriptOutcome(OpenAIBaseModel):
+class TranscriptOutcome(_WithLogprobs):
     finish_reason: Literal["stop", "length", "repetition"] = Field(
         description="Only `stop` means that the model left nothing out."
     )
@@ -77,6 +88,8 @@ class VerboseResponse(TranscriptOutcome, TranscriptionResponseVerbose):  # type:
 
 class DiarizedResponse(TranscriptOutcome, TranscriptionResponseDiarized):
     segments: list[DiarizedSegment]  # type: ignore[assignment]
+    known_speaker_names: list[str] | None = _optional("Those of the request.")
+    format_version: int | None = _optional("With words, which make it a file to keep.")
 
 
 class TokenUsage(TranscriptionUsageTokens):
@@ -88,18 +101,22 @@ class TokenUsage(TranscriptionUsageTokens):
 
 class _Event(OpenAIBaseModel):
     usage: TokenUsage | None = _optional("With `stream_continuous_usage_stats`.")
+    duration: float | None = _optional(
+        "In the first event, about how long the recording is."
+    )
 
 
 class SegmentEvent(_Event, DiarizedSegment):
     pass
 
 
-class DiarizedDeltaEvent(_Event, TranscriptionTextDeltaEvent):
+class DiarizedDeltaEvent(_Event, _WithLogprobs, TranscriptionTextDeltaEvent):
     pass
 
 
 class DoneEvent(TranscriptOutcome, TranscriptionTextDoneEvent):
     usage: TokenUsage
+    duration: float | None = _optional("How long the recording is.")
     subtitles: str | None = _optional("The file, in a stream of `srt` or `vtt`.")
 
 
@@ -113,7 +130,7 @@ class _Chunk(OpenAIBaseModel):
     choices: list[TranscriptionResponseStreamChoice]
 
 
-class DeltaChunk(_Event, _Chunk):
+class DeltaChunk(_Event, _WithLogprobs, _Chunk):
     type: Literal["transcript.text.delta"] = "transcript.text.delta"
     delta: str
 

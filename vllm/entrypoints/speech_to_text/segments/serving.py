@@ -31,7 +31,7 @@ from ._selection import find_source
 from ._selection import get_serving_classes as get_serving_classes
 from .events import EventWriter
 from .formats import create_full_response, create_http_response
-from .options import get_options, warn_of_unused_fields
+from .options import _OPENAI_MODELS, get_options, warn_of_unused_fields
 from .transcriber import Transcriber
 from .transcript import TextDelta
 from .transcript.result import TranscriptionResult
@@ -92,6 +92,14 @@ class SegmentServing(OpenAIServingTranscription):
     def shutdown(self) -> None:
         self._transcriber.shutdown()
         super().shutdown()
+
+    async def _check_model(self, request: Any) -> ErrorResponse | None:
+        """One of OpenAI's names, unless it is served, stands for the base model."""
+        name, models = request.model or "", self.models
+        is_served = models.is_base_model(name) or name in models.lora_requests
+        if name.startswith(_OPENAI_MODELS) and not is_served:
+            request.model = models.model_name()
+        return await super()._check_model(request)
 
     async def _make_engine(
         self, request: TranscriptionRequest, raw_request: Request | None
@@ -161,7 +169,11 @@ class SegmentServing(OpenAIServingTranscription):
         transcription: Transcription,
         events: Prefetched[TextDelta | Segment],
     ) -> AsyncGenerator[str, None]:
-        writer = EventWriter(request, transcription.request_id)
+        writer = EventWriter(
+            request,
+            transcription.request_id,
+            round(transcription._expected_duration, 3),
+        )
         try:
             async for event in events:
                 if data := writer.write(event, transcription.result):

@@ -19,6 +19,7 @@ from ._released import ReleasedMembers
 from ._selection import find_source
 from ._source import MIN_WINDOW_S, TranscriptionOptions, WindowPlan
 from .admission import AudioAdmission
+from .transcript._scores import with_probabilities
 from .transcript.aligner import CtcAligner
 from .transcript.windows import Window
 from .transcript.word_times import estimate_word_times
@@ -67,7 +68,7 @@ class Transcriber(ReleasedMembers):
             audio,
             window.sample_rate,
         )
-        return replace(segment, words=words)
+        return replace(segment, words=with_probabilities(words, segment.tokens))
 
     def longest_plain_pass_s(self) -> float:
         """The longest recording that fits one pass, given no prompt or hotwords."""

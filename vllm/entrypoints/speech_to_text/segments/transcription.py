@@ -11,7 +11,8 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import BinaryIO
 
@@ -32,7 +33,7 @@ from ._source import (
     WindowEvents,
     WindowPlan,
 )
-from ._speakers import decode_reference
+from ._speakers import SpeakerIds, decode_reference
 from .metrics import get_metrics
 from .transcriber import Transcriber
 from .transcript import TextDelta
@@ -63,6 +64,10 @@ class Transcription:
         language = (options.language or "").lower().split("-")[0]
         self.request_id = engine.request_id
         self.result = TranscriptionResult(language in transcriber.no_space_languages)
+        self.result.known_speaker_names += options.known_speakers
+        if options.logprobs:
+            options = replace(options, sampling_params=copy(options.sampling_params))
+            options.sampling_params.logprobs = 0
         self._transcriber = transcriber
         self._engine = engine
         self._options = options
@@ -95,6 +100,11 @@ class Transcription:
             is_refusal = isinstance(error, VLLMClientError | ValueError)
             self._outcome = "refused" if is_refusal else "error"
             raise
+
+    @property
+    def _expected_duration(self) -> float:
+        """After `start`, about how long the recording is."""
+        return self._recording.seconds
 
     async def events(self) -> _Events:
         """The transcript's words and segments, in order. `result` has them too."""
@@ -137,7 +147,8 @@ class Transcription:
         }
         max_tokens = options.sampling_params.max_tokens
         budget = TokenBudget(max_tokens) if max_tokens else None
-        job = Job(self._engine, options, plan, self.result, budget, references)
+        ids = SpeakerIds(references, options.max_speakers, self._recording.channels)
+        job = Job(self._engine, options, plan, self.result, budget, references, ids)
         return await transcriber._source.open(job)
 
     async def _decode(self, window: Window, is_whole: bool) -> WindowEvents:

@@ -44,7 +44,9 @@ class SegmentRequestFields(OpenAIBaseModel):
         description="The languages that may be spoken, as `language`.",
     )
     include: list[str] = Field(
-        default=[], alias="include[]", description="`logprobs` is not supported."
+        default=[],
+        alias="include[]",
+        description="`logprobs` adds those of the text's tokens.",
     )
     known_speaker_names: list[str] = Field(
         default=[],
@@ -61,6 +63,15 @@ class SegmentRequestFields(OpenAIBaseModel):
         description="Decode in parallel windows of up to this length, even if the "
         "recording fits one pass.",
     )
+    max_speakers: int | None = Field(
+        default=None, description="The most speakers that the answer may have."
+    )
+    start: float | None = Field(
+        default=None, description="Transcribe from this second of the recording."
+    )
+    end: float | None = Field(
+        default=None, description="Transcribe up to this second of the recording."
+    )
     multichannel: bool = Field(
         default=False, description="Transcribe each channel alone."
     )
@@ -76,7 +87,8 @@ class SegmentRequestFields(OpenAIBaseModel):
         default=None, description="Lines in a cue of subtitles: 2 if not set."
     )
     speaker_labels: bool | None = Field(
-        default=None, description="Whether subtitles name speakers: true if not set."
+        default=None,
+        description="Whether to name speakers. By default, only subtitles do.",
     )
 
     @model_validator(mode="before")

@@ -5,6 +5,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from ...segments.options import _OPENAI_MODELS
 from .audio import Encoding
 from .protocol import AudioFormat, AudioInput, EventError, Session
 
@@ -12,9 +13,7 @@ _INPUT = "session.audio.input"
 _RATES = {"audio/pcm": 24000, "audio/pcmu": 8000, "audio/pcma": 8000}
 VLLM_RATE = 16000
 
-# Clients send one of OpenAI's names unless they are told otherwise.
-_OPENAI_MODELS = ("gpt-", "whisper-1")
-# OpenAI has no turn detection for these, so clients commit without turning it off.
+# OpenAI has no turn detection for these models, so clients commit and leave it on.
 _OPENAI_MODELS_WITHOUT_TURNS = ("gpt-live-transcribe", "gpt-realtime-whisper")
 
 

@@ -2,16 +2,21 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Gets a file's segments from live sessions, one for each channel."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing
 from copy import copy
 from dataclasses import replace
+from os.path import commonprefix
 from typing import cast
 
 from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.model_executor.model_loader import get_model_cls
-from vllm.model_executor.models.interfaces_live import SupportsLiveTranscription, Turn
+from vllm.model_executor.models.interfaces_live import (
+    SupportsLiveTranscription,
+    Turn,
+)
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.multimodal.media.audio_stream import AudioWarning
 
@@ -25,10 +30,10 @@ from .._source import (
     WindowEvent,
     WindowEvents,
 )
-from .._speakers import SpeakerIds, refuse_reference
-from ..transcript import TextDelta
+from .._speakers import refuse_reference
 from ..transcript.result import TranscriptionResult
 from ..transcript.windows import Window
+from ._scores import LiveScorer
 from .cutter import LiveWindow
 from .history import HeardWindow
 from .segmenter import Words
@@ -45,7 +50,9 @@ class LiveDecoder(RecordingDecoder):
         self._sessions: dict[int | None, LiveSession] = {}
         self._known: list[HeardWindow] = []
         self._names: list[str] = []
-        self._ids = SpeakerIds(self._names)
+        self._ids = job.speaker_ids
+        # The speaker numbers that the model has used on each channel.
+        self._heard: dict[int | None, set[int]] = defaultdict(set)
         # The recording's id for each channel and speaker number of the model's.
         self._assigned: dict[tuple[int | None, int], str] = {}
         # This refuses a prompt that is too long.
@@ -87,14 +94,18 @@ class LiveDecoder(RecordingDecoder):
 
     async def decode(self, window: Window) -> WindowEvents:
         session, result = self._get_session(window.channel), self._job.result
+        scorer = LiveScorer(session, self._job.engine.tokenizer)
         events = self._play(session, window, result, self._job.budget)
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, Words):
-                    yield TextDelta(event.text, 0)
+                    if event.speaker is not None:
+                        self._heard[window.channel].add(int(event.speaker))
+                    yield scorer.score_words(event.text)
                 elif isinstance(event, Segment):
                     start, end = (min(t, window.end) for t in (event.start, event.end))
-                    yield replace(event, start=start, end=end, channel=window.channel)
+                    event = replace(event, start=start, end=end, channel=window.channel)
+                    yield scorer.score(event)
                 elif isinstance(event, AudioWarning):
                     result.warn(
                         event, "repetition" if event.code == "loop" else "length"
@@ -113,8 +124,32 @@ class LiveDecoder(RecordingDecoder):
     def _id(self, channel: int | None, number: int) -> str:
         if (channel, number) not in self._assigned:
             name = self._names[number] if number < len(self._names) else None
-            self._assigned[channel, number] = self._ids.claim(name, channel)
+            # Channels and known speakers can pass the limit within a few seconds.
+            id = (
+                self._ids.claim(name, channel)
+                if self._ids.room(channel)
+                else self._ids.claimed(channel)[-1]
+            )
+            self._assigned[channel, number] = id
         return self._assigned[channel, number]
+
+    def _limit_speakers(self, session: LiveSession, channel: int | None) -> None:
+        """Keep the model from naming more speakers than the recording may have."""
+        if most := self._job.options.max_speakers:
+            heard, known = self._heard[channel], len(self._names)
+            room = max(not heard, most - sum(map(len, self._heard.values())))
+            # New voices are numbered in turn, after the known ones.
+            first_new = max([known - 1, *heard]) + 1
+            allowed = set(range(first_new + room)) if room else heard
+            others = sorted(set(range(first_new + room + 10)) - allowed)
+            # As tokens, since `bad_words` would strip the line break before a label.
+            session.params._bad_words_token_ids = list(map(self._label, others))
+
+    def _label(self, number: int) -> list[int]:
+        """The tokens with which the model names a speaker, up to the number."""
+        encode = self._live.format.encode
+        own, other = (encode([Turn(n, "")], None) for n in (number, number + 1))
+        return own[: len(own) - len(commonprefix([own[::-1], other[::-1]]))]
 
     def _cut(self, window: Window) -> Iterator[LiveWindow]:
         cutter = self._live.make_cutter(window.first_sample)
@@ -136,6 +171,7 @@ class LiveDecoder(RecordingDecoder):
             await places.wait()
             session.take_place()
             for part in self._cut(window):
+                self._limit_speakers(session, window.channel)
                 events, ran_out = await self._transcribe(session, part, result, budget)
                 for event in events:
                     yield event

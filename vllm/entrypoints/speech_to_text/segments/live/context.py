@@ -68,6 +68,8 @@ class LiveContext:
         self.unfinished: list[int] = []
         """The last tokens, if they are part of a character or a speaker's label."""
         self.prompt_tokens = self.completion_tokens = 0
+        self._scores: list[tuple[int, float]] = []
+        """The last window's tokens and their logprobs, if those were asked for."""
         self._engine = engine
         self._format = format
         self._limits = limits
@@ -124,6 +126,7 @@ class LiveContext:
         )
         stream, length = self._stream, self._stream.length
         text = (await stream.extend(prompt, params))[:-1]
+        self._scores = list(zip(text, stream._logprobs))
         self._windows += len(audios)
         self.prompt_tokens += stream.length - length - len(text)
         self.completion_tokens += len(text)

@@ -67,6 +67,10 @@ class LiveSession:
     def completion_tokens(self) -> int:
         return self._context.completion_tokens
 
+    @property
+    def _scores(self) -> list[tuple[int, float]]:
+        return self._context._scores
+
     def take_place(self) -> None:
         """Needed before `transcribe`. A session may go on after `aclose` with it."""
         self._context.rank = self._places.take()

@@ -19,6 +19,8 @@ class EngineStream:
     def __init__(self, engine: Engine, rank: int) -> None:
         self.length = 0
         """How many tokens the request has."""
+        self._logprobs: list[float] = []
+        """Those of the last answer's tokens, if they were asked for."""
         self._engine = engine
         self._rank = rank
         self._inputs: asyncio.Queue[StreamingInput] = asyncio.Queue()
@@ -39,7 +41,7 @@ class EngineStream:
         if self._outputs is None:
             inputs = self._read_inputs()
             self._outputs = self._engine.resume(inputs, params, self._rank)
-        answer = await _read_answer(self._outputs)
+        answer, self._logprobs = await _read_answer(self._outputs)
         self.length += len(answer) - 1
         return answer
 
@@ -66,19 +68,22 @@ class ResubmittedStream(EngineStream):
         rendered = await self._engine.render(whole)
         self.length = len(cast(TokensPrompt, rendered)["prompt_token_ids"])
         async with aclosing(self._engine.submit(rendered, params)) as outputs:
-            answer = await _read_answer(outputs)
+            answer, self._logprobs = await _read_answer(outputs)
         self._token_ids += answer[:-1]
         self.length += len(answer) - 1
         return answer
 
 
-async def _read_answer(outputs: Outputs) -> list[int]:
+async def _read_answer(outputs: Outputs) -> tuple[list[int], list[float]]:
     token_ids: list[int] = []
+    logprobs: list[float] = []
     async for output in outputs:
         (completion,) = output.outputs
         token_ids += completion.token_ids
+        steps = zip(completion.logprobs or (), completion.token_ids)
+        logprobs += [step[id].logprob for step, id in steps]
         if completion.finish_reason in ("stop", "length") and token_ids:
-            return token_ids
+            return token_ids, logprobs
         if completion.finish_reason:
             break
     raise GenerationError("The engine ended the request before the window's text.")

@@ -5,6 +5,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
@@ -142,6 +143,7 @@ class PassSource(SegmentSource):
             ("window_seconds", options.window_seconds),
             ("known_speaker_names", options.known_speakers),
             ("multichannel", options.multichannel),
+            ("max_speakers", options.max_speakers),
         ):
             if asked:
                 message = f"This model does not take {name}."
@@ -151,11 +153,18 @@ class PassSource(SegmentSource):
         return WindowPlan(self._longest_audio_s, self._longest_audio_s, 1)
 
     async def open(self, job: Job) -> RecordingDecoder:
+        params = job.options.sampling_params
+        label = getattr(self._model_cls, "speaker_label", None)
+        if label and job.options.link_speakers and (most := job.options.max_speakers):
+            # Where the model would name a further speaker, it takes its next choice.
+            params = copy(params)
+            further = map(label.format, range(most, most + 10))
+            params.bad_words = [*(params.bad_words or ()), *further]
         windows = WindowTranscriber(
             job.engine,
             self._model_cls,
             partial(self.make_prompt, options=job.options),
-            job.options.sampling_params,
+            params,
             job.plan.window_s,
             job.result,
             job.budget,
@@ -187,4 +196,6 @@ class PassSource(SegmentSource):
             for task in tasks:
                 exit_stack.callback(task.cancel)
             clips = await asyncio.gather(*tasks)
-        return SpeakerLinker(roll_call, dict(zip(job.references, clips)))
+        return SpeakerLinker(
+            roll_call, dict(zip(job.references, clips)), job.speaker_ids
+        )

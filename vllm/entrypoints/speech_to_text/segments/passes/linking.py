@@ -29,9 +29,14 @@ class _Speaker:
 class SpeakerLinker:
     """The roster of one recording. Give it each channel's windows in order."""
 
-    def __init__(self, roll_call: RollCall, known: Mapping[str, Clip]) -> None:
+    def __init__(
+        self,
+        roll_call: RollCall,
+        known: Mapping[str, Clip],
+        ids: SpeakerIds | None = None,
+    ) -> None:
         self._roll_call = roll_call
-        self._ids = SpeakerIds(known)
+        self._ids = ids or SpeakerIds(known)
         # A reference is certain, so no clip from the recording replaces it.
         self._speakers = [
             _Speaker(name, replace(clip, quality=math.inf))
@@ -57,20 +62,33 @@ class SpeakerLinker:
         self, clips: dict[str, Clip], channel: int | None, ids: dict[str, _Speaker]
     ) -> None:
         """Add the speakers of `clips` to `ids`, which maps a pass's own ids."""
-        clips = {id: clip for id, clip in clips.items() if id not in ids}
-        if not clips:
+        new = {id: clip for id, clip in clips.items() if id not in ids}
+        if not new:
             return
         roster = self._roster(channel)
-        matches: list[int | None] = [None] * len(clips)
+        matches: list[int | None] = [None] * len(new)
         if roster:
-            unknown = list(clips.values())
+            unknown = list(new.values())
             scores = await self._roll_call.score([c for _, c in roster], unknown)
             labels = {speaker.label for speaker in ids.values()}
             taken = [i for i, (s, _) in enumerate(roster) if s.label in labels]
             matches = assign_speakers(scores, unknown, taken)
-        for id, match in zip(clips, matches):
-            ids[id] = self._add(channel) if match is None else roster[match][0]
-            self._ids.claim(ids[id].label, channel)
+        for id, match in zip(new, matches):
+            speaker = None if match is None else roster[match][0]
+            if speaker and self._ids.is_allowed(speaker.label, channel):
+                self._ids.claim(speaker.label, channel)
+            elif self._ids.room(channel):
+                speaker = self._add(channel)
+            else:
+                self._keep_better({i: c for i, c in clips.items() if i in ids}, ids)
+                speaker = await self._most_alike(new[id], channel)
+            ids[id] = speaker
+
+    async def _most_alike(self, clip: Clip, channel: int | None) -> _Speaker:
+        """With no room for another id, a clip goes to one of the speakers so far."""
+        speakers, clips = zip(*self._roster(channel))
+        scores = await self._roll_call.score(clips, [clip])
+        return speakers[int(scores.argmax())]
 
     async def link(
         self, events: AsyncIterator[TextDelta | Segment | PassEnd], window: Window
@@ -88,12 +106,15 @@ class SpeakerLinker:
                 continue
             if isinstance(event, Segment):
                 segments.append(event)
-                if event.speaker not in (None, *ids) and not self._roster(channel):
+                is_new = event.speaker not in (None, *ids)
+                if is_new and self._ids.room(channel) and not self._roster(channel):
                     # With nobody to compare, the model's own ids are final.
                     own_id = event.speaker if channel is None else None
                     ids[event.speaker] = self._add(channel, own_id)  # type: ignore[index]
                 if event.start - segments[sent].start > _MAX_WAIT_S:
-                    clips = await self._clips(segments[sent:], window)
+                    # Without a roster, the speakers that were sent need clips too.
+                    first = sent if self._roster(channel) else 0
+                    clips = await self._clips(segments[first:], window)
                     await self._identify(clips, channel, ids)
             else:
                 clips = await self._clips(segments, window)

@@ -17,6 +17,7 @@ from vllm.tokenizers import TokenizerLike
 
 from .._engine import Outputs
 from ..transcript import FinishReason, TextDelta, Transcript
+from ..transcript._scores import Scorer
 from ..transcript.loops import ENGINE_DETECTION
 
 logger = init_logger(__name__)
@@ -63,10 +64,18 @@ class TranscriptionPass:
         self._recovered = False
         # The rest of the tokens that a recovered retry was left in.
         self._unread = ""
+        self._scorer = Scorer()
+        self._scorer.add(answer_start, [(answer_start, None)])
 
     async def start(self) -> Events:
         """Submit the prompt, and return the words and segments as they come."""
-        return self._run(await self._submit(self._forced, copy(self._params)))
+        events = self._run(await self._submit(self._forced, copy(self._params)))
+        return events if self._params.logprobs is None else self._scored(events)
+
+    async def _scored(self, events: Events) -> Events:
+        async with aclosing(events):
+            async for event in events:
+                yield self._scorer.score(event)
 
     def _good_tokens(self) -> tuple[list[int], int]:
         """The tokens behind the transcript so far, and the length of their text.
@@ -111,6 +120,10 @@ class TranscriptionPass:
                 )
                 self.completion_tokens += len(output.token_ids)
                 self.answer_tokens += len(output.token_ids)
+                if self._params.logprobs is not None and output.logprobs:
+                    chosen = (s[id] for s, id in zip(output.logprobs, output.token_ids))
+                    tokens = ((t.decoded_token or "", t.logprob) for t in chosen)
+                    self._scorer.add(output.text, tokens)
                 # A retry is read by the character, so that where it is left does
                 # not depend on how many tokens happened to arrive together.
                 texts = list(output.text) if is_retry else [output.text]
@@ -154,6 +167,7 @@ class TranscriptionPass:
             self.answer_tokens = max(0, len(kept) - len(self._forced))
             unread = self._unread[: max(0, length - len(transcript.output))]
             rewound = await asyncio.to_thread(transcript.rewind, length)
+            self._scorer.rewind(length)
             for event in rewound + transcript.feed(unread):
                 yield event
             outputs = await self._submit(kept, self._params_for(tries))

@@ -152,9 +152,10 @@ class WindowTranscriber:
                         carried,
                         end=max(segment.end, carried.start),
                         text=segment.text if longer else carried.text,
+                        tokens=carried.tokens + (segment.tokens if longer else ()),
                     )
                     carried = outcome.cut_off = None
-                if event is transcript.cut_off:
+                if event == transcript.cut_off:
                     outcome.cut_off = segment
                 else:
                     # An earlier turn may last beyond this one, but not by much.

@@ -3,12 +3,13 @@
 """A transcript that only ever grows, whatever is decoded again behind it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import StringIO
 from typing import Literal
 
 from vllm.model_executor.models.interfaces_segments import (
     ParseReport,
+    ScoredToken,
     Segment,
     SegmentParser,
     Word,
@@ -23,6 +24,10 @@ FinishReason = Literal["stop", "length", "repetition"]
 class TextDelta:
     text: str
     segment_index: int
+    tokens: tuple[ScoredToken, ...] = field(default=(), compare=False)
+    """Empty unless logprobs were asked for. Joined, their texts are `text`."""
+    _offset: int = field(default=0, compare=False, repr=False)
+    """Where the text ends in the model's output."""
 
 
 class Transcript:
@@ -149,5 +154,5 @@ class Transcript:
             self._characters_read += len(text)
             if unsent := text[already_sent:]:
                 self._text.write(unsent)
-                added.append(TextDelta(unsent, self._segments_read))
+                added.append(TextDelta(unsent, self._segments_read, (), event.offset))
         return added

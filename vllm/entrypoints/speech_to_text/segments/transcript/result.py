@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import regex as re
 
-from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.model_executor.models.interfaces_segments import ScoredToken, Segment
 from vllm.multimodal.media.audio_stream import AudioWarning
 
+from ._scores import tokens_between
 from .builder import FinishReason, TextDelta
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\u3000-\u303f\uff01-\uff60]"
@@ -42,6 +43,11 @@ class TranscriptionResult:
     _warnings: list[AudioWarning] = field(default_factory=list)
     # How much of the open segment's text has been added.
     _open_length: int = 0
+    known_speaker_names: list[str] = field(default_factory=list)
+    tokens: list[ScoredToken] = field(default_factory=list)
+    """Empty unless logprobs were asked for. Joined, their texts are `text`."""
+    transcribed_seconds: float | None = None
+    """How much of the recording was transcribed, if not all of it."""
 
     @property
     def text(self) -> str:
@@ -50,7 +56,8 @@ class TranscriptionResult:
     def add(self, event: TextDelta | Segment) -> list[TextDelta | Segment]:
         """Add words, or a segment with whatever of its text is still to come."""
         closes = isinstance(event, Segment)
-        text = event.text[self._open_length :] if closes else event.text
+        first = self._open_length if closes else 0
+        text = event.text[first:]
         added: list[TextDelta | Segment] = []
         if text:
             separator = ""
@@ -59,7 +66,10 @@ class TranscriptionResult:
                 separator = segment_separator(before, text, self.unspaced_language)
             self._open_length += len(text)
             self.text_parts.append(separator + text)
-            added.append(TextDelta(separator + text, len(self.segments)))
+            if tokens := tokens_between(event.tokens, first, len(event.text)):
+                tokens[0] = replace(tokens[0], text=separator + tokens[0].text)
+            self.tokens += tokens
+            added.append(TextDelta(separator + text, len(self.segments), tuple(tokens)))
         if isinstance(event, Segment):
             self._open_length = 0
             self.segments.append(event)

@@ -103,8 +103,10 @@ class WindowCutter:
         channels: list[int | None],
         window_s: float,
         one_pass_s: float,
+        first_sample: int = 0,
     ) -> None:
-        """A recording of up to `one_pass_s` stays whole."""
+        """A recording of up to `one_pass_s` stays whole. `first_sample` is where the
+        blocks begin in it."""
         self.finished = False
         self._blocks = iter(blocks)
         self._rate = sample_rate
@@ -112,8 +114,8 @@ class WindowCutter:
         self._window = int(window_s * sample_rate)
         self._longest_uncut = max(self._window, round(one_pass_s * sample_rate))
         self._buffers = [bytearray() for _ in channels]
-        self._starts = [0] * len(channels)
-        self._samples_read = 0
+        self._starts = [first_sample] * len(channels)
+        self._samples_read = first_sample
 
     def _read_until(self, sample: int) -> None:
         while self._samples_read < sample:

@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The command's flags, and the request that they stand for."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import pybase64
+
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+DEFAULT_MODEL = "microsoft/VibeVoice-ASR"
+# The processor's cache would fill with audio that never comes again.
+_ENGINE_DEFAULTS = {
+    "model": None,
+    "mm_processor_cache_gb": 0,
+    "disable_log_stats": True,
+}
+
+# Each of these flags is the request field of the same name.
+_REQUEST_FLAGS: dict[str, tuple[type, str]] = {
+    "hotwords": (str, "Names and terms to expect, with commas between them."),
+    "prompt": (str, "A topic, or other text that helps the model."),
+    "language": (str, "The language that is spoken, such as ja."),
+    "max_speakers": (int, "The most speakers that a transcript may have."),
+    "start": (float, "Transcribe from this second of each recording."),
+    "end": (float, "Transcribe up to this second of each recording."),
+    "window_seconds": (float, "Cut recordings into windows of up to this length."),
+    "audio_track": (int, "Which audio track to transcribe, counted from 0."),
+    "max_completion_tokens": (int, "The most tokens that a transcript may have."),
+    "temperature": (float, "The sampling temperature. The default is 0."),
+    "top_p": (float, "As in a request."),
+    "top_k": (int, "As in a request."),
+    "min_p": (float, "As in a request."),
+    "frequency_penalty": (float, "As in a request."),
+    "presence_penalty": (float, "As in a request."),
+    "repetition_penalty": (float, "As in a request."),
+}
+_STYLE_FLAGS = ("max_line_width", "max_line_count", "speaker_labels")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    left, _, right = text.partition("=")
+    if not (left and right):
+        raise argparse.ArgumentTypeError(f"{text!r} needs text on both sides of a =")
+    return left, right
+
+
+def add_arguments(parser: FlexibleArgumentParser) -> None:
+    pairs: dict[str, Any] = {
+        "type": _pair,
+        "nargs": "+",
+        "action": "extend",
+        "default": [],
+    }
+    add = parser.add_argument
+    add(
+        "inputs",
+        nargs="*",
+        type=Path,
+        metavar="INPUT",
+        help="Recordings, folders of them, and transcripts saved as JSON.",
+    )
+    add(
+        "--files-from",
+        metavar="LIST",
+        help="A file with an input on each line, or - for standard input.",
+    )
+    add(
+        "-o",
+        "--output-dir",
+        type=Path,
+        help="Where to write. Without it, one file's transcript is printed.",
+    )
+    add(
+        "--formats",
+        nargs="+",
+        choices=("txt", "srt", "vtt", "json"),
+        default=["txt"],
+        help="What to write for each input.",
+    )
+    add("--overwrite", action="store_true", help="Replace output files that exist.")
+    add("--url", help="Use this server, such as http://localhost:8000/v1.")
+    add("--api-key", help="The server's key. The default is $OPENAI_API_KEY.")
+    add(
+        "--max-inflight",
+        type=int,
+        help="How many recordings to transcribe at once. The default is enough to "
+        "fill the engine, or 64 with --url.",
+    )
+    add(
+        "--known-speakers",
+        metavar="NAME=CLIP",
+        help="A name, and a file with 2 to 10 s of that person's voice.",
+        **pairs,
+    )
+    for name, (type, help) in _REQUEST_FLAGS.items():
+        add(f"--{name.replace('_', '-')}", type=type, help=help)
+    add("--multichannel", action="store_true", help="Transcribe each channel alone.")
+    add("--logprobs", action="store_true", help="Give words in JSON a probability.")
+    add(
+        "--rename",
+        metavar="OLD=NEW",
+        help="Give a speaker another name, as in 0=Ada.",
+        **pairs,
+    )
+    add("--max-line-width", type=int, help="Columns in a line of subtitles: 42.")
+    add("--max-line-count", type=int, help="Lines in a subtitle: 2.")
+    add(
+        "--speaker-labels",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="Whether text and subtitles name the speakers.",
+    )
+    AsyncEngineArgs.add_cli_args(parser)
+    # The engine's own log would bury the progress and the summary.
+    parser.set_defaults(**_ENGINE_DEFAULTS, log_level="ERROR")
+
+
+def get_style(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        name: value
+        for name in _STYLE_FLAGS
+        if (value := getattr(args, name)) is not None
+    }
+
+
+def get_request_fields(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields that the flags ask for. It is empty if they ask for none."""
+    request = {name: getattr(args, name) for name in _REQUEST_FLAGS}
+    request["seed"] = args.seed or None
+    request["multichannel"] = args.multichannel or None
+    request["include"] = ["logprobs"] if args.logprobs else None
+    if args.known_speakers:
+        request["known_speaker_names"] = [name for name, _ in args.known_speakers]
+        request["known_speaker_references"] = [
+            # The server finds a clip's format from its bytes.
+            "data:audio/*;base64,"
+            + pybase64.b64encode_as_string(Path(clip).expanduser().read_bytes())
+            for _, clip in args.known_speakers
+        ]
+    return {name: value for name, value in request.items() if value is not None}
+
+
+def get_engine_flags(args: argparse.Namespace) -> list[str]:
+    """The flags that were given and that only an engine of the command's own uses."""
+    parser = FlexibleArgumentParser()
+    add_arguments(parser)
+    defaults = vars(parser.parse_args([]))
+    names = {field.name for field in fields(AsyncEngineArgs)}
+    names -= {"model", "seed", "log_level", "logging_config"}
+    return [
+        f"--{name.replace('_', '-')}"
+        for name in sorted(names & defaults.keys())
+        if getattr(args, name) != defaults[name]
+    ]

@@ -1,0 +1,219 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A finished transcript as plain data, which can be saved, edited and loaded."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from vllm.logger import init_logger
+from vllm.model_executor.models.interfaces_segments import (
+    ScoredToken,
+    Segment,
+    TimedWord,
+)
+from vllm.multimodal.media.audio_stream import AudioWarning
+
+from ._writers import FORMAT_VERSION, to_diarized, to_paragraphs
+from .protocol import TokenLogprob
+from .subtitles import to_srt, to_vtt
+from .transcript import FinishReason
+from .transcript._retiming import StoredWord, attach_words
+from .transcript.cues import CueStyle
+from .transcript.result import TranscriptionResult
+
+_logger = init_logger(__name__)
+
+FORMATS = ("json", "txt", "srt", "vtt")
+
+
+class _Span(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    # The upper bound keeps a mistyped time from overflowing a subtitle's clock.
+    start: float = Field(ge=0, lt=1e7)
+    end: float = Field(ge=0, lt=1e7)
+    speaker: str | None = None
+    channel: int | None = None
+
+
+class _Segment(_Span):
+    text: str
+
+
+class _Word(_Span):
+    word: str
+    estimated: bool = True
+    probability: float | None = None
+
+
+class _Usage(BaseModel):
+    seconds: int | None = None
+
+
+class _File(BaseModel):
+    """What is read of a `diarized_json` answer."""
+
+    format_version: int = FORMAT_VERSION
+    duration: float = Field(ge=0, lt=1e7)
+    text: str = ""
+    segments: list[_Segment]
+    words: list[_Word] | None = None
+    logprobs: list[TokenLogprob] | None = None
+    known_speaker_names: list[str] | None = None
+    finish_reason: FinishReason = "stop"
+    warnings: list[AudioWarning] = []
+    usage: _Usage = _Usage()
+
+
+def _letters(*texts: str) -> str:
+    return "".join("".join(texts).split())
+
+
+def _write_whole(path: Path, text: str) -> None:
+    """The file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A fixed name, so that the next try replaces what a crash left behind.
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        with partial.open("wb") as file:
+            file.write(text.encode())
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@dataclass
+class SavedTranscript(TranscriptionResult):
+    """A result that needs neither the model nor the audio any more."""
+
+    @classmethod
+    def from_dict(cls, answer: Any) -> Self:
+        """Read a `diarized_json` answer. Its segments count, also if they were edited,
+        and the text and the words follow them."""
+        version = answer.get("format_version") if isinstance(answer, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise ValueError(
+                f"The transcript has format version {version}, and this vLLM reads "
+                f"up to {FORMAT_VERSION}. Upgrade vLLM."
+            )
+        try:
+            file = _File.model_validate(answer)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "the file"
+            raise ValueError(
+                f"Not a saved transcript: {place}: {first['msg']}."
+            ) from None
+
+        segments = []
+        for index, s in enumerate(file.segments):
+            if s.end < s.start:
+                raise ValueError(f"segments.{index} ends before it starts.")
+            if text := s.text.strip():
+                segments.append(
+                    Segment(s.start, s.end, s.speaker or None, text, channel=s.channel)
+                )
+        if file.words:
+            stored = [
+                StoredWord(
+                    TimedWord(w.word, w.start, w.end, w.estimated, w.probability),
+                    w.speaker,
+                    w.channel,
+                )
+                for w in file.words
+            ]
+            segments = attach_words(segments, stored)
+
+        def join(unspaced_language: bool) -> Self:
+            transcript = cls(
+                unspaced_language,
+                file.duration,
+                finish_reason=file.finish_reason,
+                _warnings=file.warnings,
+                known_speaker_names=file.known_speaker_names or [],
+                transcribed_seconds=file.usage.seconds,
+            )
+            for segment in segments:
+                transcript.add(segment)
+            return transcript
+
+        # The request's language, which says how segments are joined, is not stored.
+        transcript = join(True)
+        if transcript.text != file.text:
+            transcript = join(False)
+        tokens = [ScoredToken(t.token, t.logprob) for t in file.logprobs or ()]
+        if "".join(token.text for token in tokens) == transcript.text:
+            transcript.tokens = tokens
+        words = _letters(*(word.word for word in file.words or ()))
+        if words == _letters(transcript.text) != _letters(file.text):
+            _logger.warning(
+                "Edits to a transcript's `text` do not count: edit `segments`."
+            )
+        return transcript
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        try:
+            answer = json.loads(Path(path).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"The file is not JSON in UTF-8: {error}.") from None
+        return cls.from_dict(answer)
+
+    @property
+    def speakers(self) -> list[str]:
+        """In the order in which they first speak."""
+        return list(dict.fromkeys(s.speaker for s in self.segments if s.speaker))
+
+    def rename(self, names: Mapping[str, str] | Mapping[int, str]) -> Self:
+        """A copy with other names. Two speakers that get one name become one."""
+        new = {str(old): name.strip() for old, name in names.items()}
+        for old, name in new.items():
+            if old not in self.speakers:
+                raise ValueError(f"There is no speaker {old!r}, only {self.speakers}.")
+            if not name:
+                raise ValueError(f"The new name of speaker {old!r} is empty.")
+        segments = [
+            replace(s, speaker=new.get(s.speaker or "", s.speaker))
+            for s in self.segments
+        ]
+        known = [name for name in self.known_speaker_names if name not in new]
+        # A name that is another speaker's number joins the two, and stays a number.
+        known += [name for name in new.values() if name not in self.speakers]
+        return replace(
+            self, segments=segments, known_speaker_names=list(dict.fromkeys(known))
+        )
+
+    def format(self, format: str, **style: Any) -> str:
+        """The transcript in one of `FORMATS`, as a server would write it.
+
+        `style` takes `max_line_width`, `max_line_count` and `speaker_labels`.
+        """
+        cues = CueStyle(**style, names=frozenset(self.known_speaker_names))
+        match format:
+            case "json":
+                has_words = all(segment.words for segment in self.segments)
+                answer = to_diarized(self, has_words, bool(self.tokens)).model_dump()
+                return json.dumps(answer, ensure_ascii=False, indent=1) + "\n"
+            case "txt":
+                return (
+                    to_paragraphs(self.segments, cues)
+                    if cues.speaker_labels
+                    else self.text
+                )
+            case "srt":
+                return to_srt(self.segments, cues)
+            case "vtt":
+                return to_vtt(self.segments, cues)
+        raise ValueError(f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
+
+    def save(self, path: Path | str, **style: Any) -> None:
+        """Write the format that the path's extension names."""
+        path = Path(path)
+        _write_whole(path, self.format(path.suffix[1:].lower(), **style))
