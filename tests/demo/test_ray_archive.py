@@ -1,0 +1,243 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The Ray Data example on a local cluster, with a worker and then the driver killed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+from demo.accuracy import HELD_OUT
+from vllm import envs
+from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
+
+pytestmark = pytest.mark.slow_test
+
+EXAMPLE = (
+    Path(__file__).parents[2] / "examples/speech_to_text/vibevoice_asr/ray_archive.py"
+)
+FLAGS = [
+    "--engines=2",
+    "--gpus-per-engine=0",
+    "--batch-size=3",
+    "--enforce-eager",
+    "--dtype=float32",
+    f"--kv-cache-memory-bytes={2**27}",
+    "--gpu-memory-utilization=0.15",
+]
+PATIENCE_S = 600
+# Not `ray start`, which reports to Ray's server that usage statistics are off.
+HEAD = """
+import os, pathlib, ray, sys
+context = ray.init(
+    "local", num_cpus=2, num_gpus=0, object_store_memory=2**28,
+    include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=sys.argv[1],
+)
+pathlib.Path(sys.argv[1], "part").write_text(context.address_info["gcs_address"])
+os.rename(f"{sys.argv[1]}/part", f"{sys.argv[1]}/address")
+sys.stdin.read()
+"""
+
+
+def wait_for(condition, process=None):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert process is None or process.poll() is None, "It ended early."
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    return value
+
+
+class Cluster:
+    def __init__(self, folder):
+        # Without this file, Ray asks the clouds' metadata servers where it is, even
+        # with usage statistics off.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        self.id = uuid.uuid4().hex
+        self.env = {
+            **{k: v for k, v in os.environ.items() if not k.startswith("RAY_")},
+            "TEST_CLUSTER_ID": self.id,
+            "HOME": folder,
+            "RAY_TMPDIR": folder,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # On every system, this keeps Ray from looking for an outside address.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # Other tests' memory must not get a worker killed.
+            "RAY_memory_monitor_refresh_ms": "0",
+            # Ray's process titles would overwrite the environment, with the id.
+            "SPT_NOENV": "1",
+            "FSSPEC_HTTP": json.dumps({"timeout": PATIENCE_S}),
+            "GLOO_SOCKET_IFNAME": "lo",
+            "HF_HUB_OFFLINE": "1",
+            "OMP_NUM_THREADS": "1",
+            "VLLM_CACHE_ROOT": envs.VLLM_CACHE_ROOT,
+            "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+            "VLLM_HOST_IP": "127.0.0.1",
+            "VLLM_NO_USAGE_STATS": "1",
+        }
+        self.env.pop("VLLM_CPU_KVCACHE_SPACE", None)
+        self.env.pop("VLLM_ENABLE_V1_MULTIPROCESSING", None)
+
+    def python(self, *args):
+        command = [sys.executable, *args]
+        return subprocess.Popen(command, env=self.env, stdin=subprocess.PIPE)
+
+    def processes(self):
+        """All that the cluster and its drivers started, orphans too."""
+        return [
+            process
+            for process in psutil.process_iter(["environ", "cmdline"])
+            if (process.info["environ"] or {}).get("TEST_CLUSTER_ID") == self.id
+        ]
+
+    def engines(self):
+        def is_engine(process):
+            title = " ".join(process.info["cmdline"] or ())
+            return title.startswith(("ray::MapWorker", "VLLM::"))
+
+        return list(filter(is_engine, self.processes()))
+
+
+@contextmanager
+def local_ray():
+    # Pytest's folders are too deep for the paths of Ray's sockets.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        cluster = Cluster(folder)
+        # The head also ends if this process is killed, as its input then closes.
+        head = cluster.python("-c", HEAD, folder)
+        try:
+            address = Path(folder, "address")
+            wait_for(address.exists, head)
+            cluster.env["RAY_ADDRESS"] = address.read_text()
+            assert address.read_text().startswith("127.0.0.1:")
+            yield cluster
+        finally:
+            while processes := cluster.processes():
+                for process in processes:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+            head.communicate()
+
+
+@contextmanager
+def held_clips():
+    """A remote file system, which keeps a reader waiting until its clip is released."""
+    ports = defaultdict(list)
+    released = {name: threading.Event() for name in os.listdir(HELD_OUT)}
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            ports[self.path[1:]].append(self.client_address[1])
+            released[self.path[1:]].wait()
+            with suppress(ConnectionError):
+                super().do_GET()
+
+    handler = partial(Handler, directory=HELD_OUT)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"fsspec+http://127.0.0.1:{server.server_port}", ports, released
+        finally:
+            for event in released.values():
+                event.set()
+            server.shutdown()
+
+
+def read_rows(output):
+    files = output.glob("*.parquet")
+    return [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]
+
+
+def test_each_file_is_in_the_output_once(miniature, clips, tmp_path):
+    manifest, output = tmp_path / "manifest.txt", tmp_path / "output"
+    bad, missing = tmp_path / "bad.wav", tmp_path / "missing.wav"
+    bad.write_text("These are notes, and no recording.")
+    odd = Path(shutil.copy(HELD_OUT / "turns-1a.flac", tmp_path / "café 1.flac"))
+
+    def local(name):
+        return str(HELD_OUT / f"turns-{name}.flac")
+
+    def saved():
+        return sorted(row["path"] for row in read_rows(output))
+
+    def files():
+        return {file: file.read_bytes() for file in output.glob("*.parquet")}
+
+    with local_ray() as cluster, held_clips() as (url, ports, released):
+
+        def run(lines):
+            manifest.write_text("\n".join(lines) + "\n")
+            paths = f"--manifest={manifest}", f"--output={output}"
+            return cluster.python(EXAMPLE, *paths, f"--model={miniature}", *FLAGS)
+
+        first = [str(bad), str(odd), str(missing)]
+        first += [local("1b"), f"{url}/turns-2a.flac", local("1c")]
+        last = [local("2b"), f"{url}/turns-2c.flac", local("3a")]
+        driver = run([*first, local("1b"), "", *last])
+
+        # Kill the worker that is in the middle of the second batch.
+        port = wait_for(lambda: ports["turns-2a.flac"], driver)[0]
+        engines = cluster.engines()
+        (worker,) = (
+            engine
+            for engine in engines
+            if any(c.laddr.port == port for c in engine.net_connections("tcp"))
+        )
+        children = worker.children(recursive=True)
+        assert not set(children) & set(engines)
+        worker.kill()
+        released["turns-2a.flac"].set()
+        wait_for(lambda: not {worker, *children} & set(cluster.processes()))
+
+        # That batch is done again. Kill the driver in the middle of the third.
+        wait_for(lambda: ports["turns-2c.flac"] and len(saved()) >= len(first), driver)
+        assert len(cluster.engines()) == 2
+        driver.kill()
+        driver.wait()
+        released["turns-2c.flac"].set()
+        wait_for(lambda: not cluster.engines())
+        assert saved() == sorted(first)
+
+        # The manifest has grown, and names a finished file in another way.
+        (output / ".done-0.part").write_text("A write that was cut off")
+        before, requests = files(), len(ports["turns-2a.flac"])
+        paths = [*first, *last, local("3b")]
+        assert run([*paths, odd.name, local("3b")]).wait(PATIENCE_S) == 0
+        assert saved() == sorted(paths)
+        assert before.items() < files().items()
+        assert len(ports["turns-2a.flac"]) == requests
+        wait_for(lambda: not cluster.engines())
+
+        before = files()
+        assert run(paths).wait(PATIENCE_S) == 0
+        assert files() == before
+
+    rows = {row["path"]: row for row in pq.read_table(output).to_pylist()}
+    failed = [row for f in output.glob("failed-*") for row in pq.read_table(f)["path"]]
+    assert sorted(map(str, failed)) == [str(bad), str(missing)]
+    assert "No such file" in rows[str(missing)]["error"]
+    assert "audio" in rows[str(bad)]["error"]
+    for path in bad, missing:
+        assert rows.pop(str(path))["transcript"] is None
+    for path, row in rows.items():
+        clip = clips["turns-1a" if path == str(odd) else Path(path).stem]
+        samples, rate = clip.samples()
+        assert (row["error"], row["finish_reason"]) == (None, "stop")
+        assert row["duration"] == pytest.approx(len(samples) / rate, abs=0.01)
+        transcript = SavedTranscript.from_dict(json.loads(row["transcript"]))
+        assert transcript.text == " ".join(s.text for s in clip.segments)
+        assert " --> " in transcript.format("srt")
