@@ -99,7 +99,9 @@ def test_what_serves_this_project_alone_is_left_out(tree):
     assert checkout.patch_files()[-len(LOCAL_PATCHES) :] == LOCAL_PATCHES
     log = git("log", "--patch", f"{RELEASE_TAG}..", cwd=tree)
     assert not re.findall(r"^    (?:Adds|Edits|Export): .*", log, re.M)
-    words = "cpu_baseline|IS_BASELINE_BUILD|NO_ONEDNN|convnext_|[rR]eleased (name|way)"
+    words = (
+        "cpu_baseline|IS_BASELINE_BUILD|NO_ONEDNN|convnext_|(?i:released (?:name|way))"
+    )
     assert not re.findall(rf"^\+.*(?:{words}).*", log, re.M)
     benchmarks = (tree / "benchmarks/vibevoice_asr").glob("*.py")
     assert [path.name for path in benchmarks] == ["throughput.py"]

@@ -50,7 +50,8 @@ def _trailers(patch: Path, key: str) -> list[str]:
 
 def _owners() -> dict[Path, Path]:
     """The patch that adds each file of ours: the last one that claims it."""
-    ours, owners = checkout.our_files(), {}
+    ours = checkout.our_files()
+    owners: dict[Path, Path] = {}
     for patch in checkout.patch_files():
         for glob in (line for line in _trailers(patch, _ADDS) if "#" not in line):
             if not (matches := [path for path in ours if fnmatch(str(path), glob)]):

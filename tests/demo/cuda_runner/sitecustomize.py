@@ -7,11 +7,12 @@ kernels, and only attention is still the CPU's.
 """
 
 import os
+from importlib import import_module
 
 os.environ |= {"TRITON_INTERPRET": "1", "TORCHDYNAMO_DISABLE": "1"}
 
-from triton.backends import backends  # noqa: E402
-from triton.runtime.interpreter import InterpretedFunction  # noqa: E402
+backends = import_module("triton.backends").backends
+InterpretedFunction = import_module("triton.runtime.interpreter").InterpretedFunction
 
 # A CPU build uses Triton only if it finds a CPU back end as it is imported.
 backends["cpu"] = backends["nvidia"]

@@ -25,7 +25,7 @@ class TranscribeSubcommand(CLISubcommand):
     def subparser_init(
         self, subparsers: argparse._SubParsersAction
     ) -> "FlexibleArgumentParser":
-        from vllm.entrypoints.speech_to_text._command.arguments import add_arguments
+        from vllm.entrypoints.speech_to_text._command import arguments
 
         parser = subparsers.add_parser(
             self.name,
@@ -34,8 +34,9 @@ class TranscribeSubcommand(CLISubcommand):
             "server. Running it again does only what is missing.",
             usage="vllm transcribe INPUT... [--output-dir DIR] [options]",
         )
-        add_arguments(parser)
-        parser.epilog = VLLM_SUBCMD_PARSER_EPILOG.format(subcmd=self.name)
+        arguments.add_arguments(parser)
+        more = VLLM_SUBCMD_PARSER_EPILOG.format(subcmd=self.name)
+        parser.epilog = f"{arguments.describe_own_arguments()}\n{more}"
         return parser
 
 

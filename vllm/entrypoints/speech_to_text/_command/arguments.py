@@ -49,7 +49,7 @@ def _pair(text: str) -> tuple[str, str]:
     return left, right
 
 
-def add_arguments(parser: FlexibleArgumentParser) -> None:
+def _add_own_arguments(parser: argparse.ArgumentParser) -> None:
     pairs: dict[str, Any] = {
         "type": _pair,
         "nargs": "+",
@@ -115,6 +115,17 @@ def add_arguments(parser: FlexibleArgumentParser) -> None:
         default=True,
         help="Whether text and subtitles name the speakers.",
     )
+
+
+def describe_own_arguments() -> str:
+    """VLLM's `--help` lists only the names of its groups of flags."""
+    parser = argparse.ArgumentParser(usage=argparse.SUPPRESS, add_help=False)
+    _add_own_arguments(parser)
+    return parser.format_help()
+
+
+def add_arguments(parser: FlexibleArgumentParser) -> None:
+    _add_own_arguments(parser)
     AsyncEngineArgs.add_cli_args(parser)
     # The engine's own log would bury the progress and the summary.
     parser.set_defaults(**_ENGINE_DEFAULTS, log_level="ERROR")

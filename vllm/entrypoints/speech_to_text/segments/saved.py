@@ -131,7 +131,8 @@ class SavedTranscript(TranscriptionResult):
             ]
             segments = attach_words(segments, stored)
 
-        def join(unspaced_language: bool) -> Self:
+        # The request's language, which says how segments are joined, is not stored.
+        for unspaced_language in (True, False):
             transcript = cls(
                 unspaced_language,
                 file.duration,
@@ -142,12 +143,8 @@ class SavedTranscript(TranscriptionResult):
             )
             for segment in segments:
                 transcript.add(segment)
-            return transcript
-
-        # The request's language, which says how segments are joined, is not stored.
-        transcript = join(True)
-        if transcript.text != file.text:
-            transcript = join(False)
+            if transcript.text == file.text:
+                break
         tokens = [ScoredToken(t.token, t.logprob) for t in file.logprobs or ()]
         if "".join(token.text for token in tokens) == transcript.text:
             transcript.tokens = tokens

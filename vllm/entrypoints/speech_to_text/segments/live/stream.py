@@ -81,7 +81,7 @@ async def _read_answer(outputs: Outputs) -> tuple[list[int], list[float]]:
         (completion,) = output.outputs
         token_ids += completion.token_ids
         steps = zip(completion.logprobs or (), completion.token_ids)
-        logprobs += [step[id].logprob for step, id in steps]
+        logprobs += [step[id].logprob for step, id in steps if step]
         if completion.finish_reason in ("stop", "length") and token_ids:
             return token_ids, logprobs
         if completion.finish_reason:

@@ -121,7 +121,8 @@ class TranscriptionPass:
                 self.completion_tokens += len(output.token_ids)
                 self.answer_tokens += len(output.token_ids)
                 if self._params.logprobs is not None and output.logprobs:
-                    chosen = (s[id] for s, id in zip(output.logprobs, output.token_ids))
+                    steps = zip(output.logprobs, output.token_ids)
+                    chosen = (step[id] for step, id in steps if step)
                     tokens = ((t.decoded_token or "", t.logprob) for t in chosen)
                     self._scorer.add(output.text, tokens)
                 # A retry is read by the character, so that where it is left does
