@@ -27,7 +27,7 @@ import soundfile
 from .harness.server import CPU_ENV
 from .watch import tree_bytes
 
-_DEMO = Path(__file__).parents[2] / "demo"
+_DEMO = Path(__file__).resolve().parents[2] / "demo"
 
 
 class _Run(NamedTuple):

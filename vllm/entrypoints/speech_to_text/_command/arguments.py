@@ -13,10 +13,12 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 DEFAULT_MODEL = "microsoft/VibeVoice-ASR"
-# The processor's cache would fill with audio that never comes again.
 _ENGINE_DEFAULTS = {
     "model": None,
+    # The processor's cache would fill with audio that never comes again.
     "mm_processor_cache_gb": 0,
+    # With no time to clean up, the engine's end prints warnings about leaks.
+    "shutdown_timeout": 10,
     "disable_log_stats": True,
 }
 
