@@ -105,18 +105,8 @@ def test_its_own_engine_stops_on_any_signal_and_goes_on_later(
         shutil.copy(
             accuracy.HELD_OUT / "turns-5-long.flac", tmp_path / f"in/{number}.flac"
         )
-    flags = [
-        "in",
-        "-o",
-        "out",
-        "--formats",
-        "txt",
-        "json",
-        "--model",
-        miniature,
-        *SMALL,
-    ]
-    flags.append("--dtype=float32")
+    flags = ["in", "-o", "out", "--formats", "txt", "json"]
+    flags += ["--model", miniature, "--dtype=float32", *SMALL]
 
     def count():
         return len(list(tmp_path.glob("out/*.txt")))
