@@ -47,7 +47,7 @@ def mean_error(llm, model, **options):
 
 def is_packed(model):
     layer = model.language_model.model.layers[0].mlp.down_proj
-    return layer.weight.numel() == 0
+    return layer.weight.ndim == 4
 
 
 def test_compiled_decoder_follows_reloaded_weights(

@@ -135,7 +135,7 @@ def test_default_is_the_newest_set_or_torchs_amx(monkeypatch, amx, packs):
     newest = torch.cpu._is_avx512_supported() + torch.cpu._is_avx512_bf16_supported()
     assert select_isa() == ISAS[newest]
     layer, _ = make_layer(64, 64, packed=True)
-    assert (layer.weight.numel() == 0) == packs
+    assert (layer.weight.ndim == 4) == packs
 
 
 def test_unknown_instruction_set_is_refused_with_the_choices(monkeypatch):

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -112,7 +113,9 @@ def test_its_own_engine_stops_on_any_signal_and_goes_on_later(
         return len(list(tmp_path.glob("out/*.txt")))
 
     def is_starting(process):
-        return any("EngineCore" in child.name() for child in process.children())
+        # Other children come and go.
+        with suppress(psutil.NoSuchProcess):
+            return any("EngineCore" in child.name() for child in process.children())
 
     stops = [
         # A terminal sends Ctrl-C to the whole group.

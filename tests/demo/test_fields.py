@@ -7,6 +7,7 @@ import json
 import math
 
 import httpx
+import jiwer
 import numpy as np
 import openai
 import pytest
@@ -47,7 +48,8 @@ def test_max_speakers_bounds_the_ids_and_keeps_the_words(either, clips, most, wi
     answer = meeting.transcribe(either.client, clip, max_speakers=most, **window)
     assert len(set(speakers(free))) == 3
     assert len(set(speakers(answer))) == most
-    assert answer["text"] == free["text"]
+    # The model reads its own labels, so another label can tip a doubtful word.
+    assert jiwer.wer(free["text"], answer["text"]) < 0.05
     assert most < 3 or answer == free
 
 

@@ -37,13 +37,10 @@ def dispatch_baseline_gemm(layer: Any, remove_weight: bool) -> bool:
     ):
         return False
 
-    linear = torch.ops._C.baseline_linear
+    # Packing a weight that others read would keep it in memory twice.
     if remove_weight:
-        packed = torch.ops._C.baseline_pack_weight(weight.detach())
-        layer.cpu_linear = lambda x, weight, bias: linear(x, packed, bias)
-        layer.weight = torch.nn.Parameter(weight.new_empty(0), requires_grad=False)
-    else:
-        # Packing a weight that others read would keep it in memory twice.
-        layer.cpu_linear = linear
+        # The parameter stays, so that new weights can be loaded into it.
+        weight.data = torch.ops._C.baseline_pack_weight(weight.detach())
+    layer.cpu_linear = torch.ops._C.baseline_linear
     logger.info_once("Using the %s kernels for BF16 linear layers.", isa)
     return True
