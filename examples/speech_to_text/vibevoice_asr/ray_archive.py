@@ -131,6 +131,7 @@ def main(args: argparse.Namespace, flags: list[str]) -> None:
         runtime_env={"env_vars": {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}},
     )
     # Only the driver writes, so workers that outlive it add nothing.
+    table: pa.Table
     for table in results.iter_batches(
         batch_size=None, batch_format="pyarrow", prefetch_batches=0
     ):
