@@ -55,10 +55,16 @@ def test_adjacent_items(cuda, server, clips):
 
 def test_preempted_requests(cuda, server, clips):
     chosen = [clips[f"turns-{name}"] for name in ("3a", "3b", "3c", "4a", "4b")]
-    with ThreadPoolExecutor(len(chosen)) as pool:
-        answers = list(pool.map(chat, [cuda] * len(chosen), chosen))
-    assert cuda.metric("vllm:num_preemptions_total") > 0
-    assert answers == [chat(server, clip) for clip in chosen]
+    expected = {clip.audio: chat(server, clip) for clip in chosen}
+    # Whether the cache runs out depends on the order in which they arrive.
+    for first in range(2 * len(chosen)):
+        order = (chosen * 3)[first : first + len(chosen)]
+        with ThreadPoolExecutor(len(order)) as pool:
+            answers = list(pool.map(chat, [cuda] * len(order), order))
+        assert answers == [expected[clip.audio] for clip in order]
+        if cuda.metric("vllm:num_preemptions_total"):
+            return
+    pytest.fail("No request was preempted.")
 
 
 def test_roll_calls_which_compile_no_kernel(cuda, server, clips):

@@ -76,7 +76,9 @@ class Engine:
                 ]
                 self.requests[-1] += TOKENIZER.decode(ids[:-1])
                 self.lengths[-1] += len(item.prompt["prompt_token_ids"]) + len(ids) - 1
-                output = SimpleNamespace(token_ids=ids, finish_reason="stop")
+                output = SimpleNamespace(
+                    token_ids=ids, finish_reason="stop", logprobs=None
+                )
                 yield SimpleNamespace(outputs=[output])
         finally:
             self.running -= 1
