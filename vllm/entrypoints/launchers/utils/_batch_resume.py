@@ -2,14 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """`run-batch --resume`: keeps what an earlier run has answered, and runs the rest."""
 
-import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from pydantic_core import from_json
+
+from ._whole_file import replacing
 
 
 def _read(line: str | bytes) -> dict[str, Any]:
@@ -25,23 +25,11 @@ def _custom_id(line: str | bytes) -> str | None:
     return id if isinstance(id, str) else None
 
 
-@contextmanager
-def _rewriting(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """The file to read, and the one that will take its place once it is whole."""
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.part")
-    with path.open("rb") as old, partial.open("wb") as new:
-        yield old, new
-        new.flush()
-        os.fsync(new.fileno())
-    partial.replace(path)
-
-
 def keep_answers(output: Path) -> Counter[str | None]:
     """Drop errors and a half-written line from the output, and count the rest by id."""
     answered: Counter[str | None] = Counter()
     output.touch()
-    with _rewriting(output) as (old, new):
+    with replacing(output.resolve()) as new, output.open("rb") as old:
         for line in old:
             fields = _read(line)
             if fields.get("response") and not fields.get("error"):
@@ -61,7 +49,7 @@ def unanswered(lines: Iterable[str], answered: Counter[str | None]) -> Iterator[
 
 def restore_order(lines: Iterable[str], output: Path) -> None:
     """Sort the output as the input is. An answer to no line of it goes last."""
-    with _rewriting(output) as (old, new):
+    with replacing(output.resolve()) as new, output.open("rb") as old:
         offsets, offset = defaultdict[str | None, deque[int]](deque), 0
         for answer in old:
             offsets[_custom_id(answer)].append(offset)

@@ -3,7 +3,6 @@
 """A finished transcript as plain data, which can be saved, edited and loaded."""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from vllm.entrypoints.launchers.utils._whole_file import replacing
 from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import (
     ScoredToken,
@@ -78,15 +78,8 @@ def _letters(*texts: str) -> str:
 def _write_whole(path: Path, text: str) -> None:
     """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A fixed name, so that the next try replaces what a crash left behind.
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        with partial.open("wb") as file:
-            file.write(text.encode())
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 @dataclass
