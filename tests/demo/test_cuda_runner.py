@@ -6,6 +6,8 @@
 """
 
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from vllm.platforms import current_platform
 
 from ..models.vibevoice_asr.server import serve
 from . import realtime
+from . import test_predictions as predictions
 from .conftest import FLAGS
 
 pytestmark = [
@@ -27,6 +30,9 @@ pytestmark = [
 FOLDER = str(Path(__file__).with_name("cuda_runner"))
 ENV = {"PYTHONPATH": os.pathsep.join([FOLDER, os.getenv("PYTHONPATH", "")])}
 COMPILES = "A GPU would compile"
+# The cache has five blocks to use, and 6 s of audio are encoded at a time.
+CRAMPED = ["--max-model-len=512", "--block-size=128", "--num-gpu-blocks-override=6"]
+CRAMPED += ['--mm-processor-kwargs={"item_length": 6}', "--max-num-batched-tokens=64"]
 
 
 def serve_on_cuda_runner(model, *flags):
@@ -35,10 +41,7 @@ def serve_on_cuda_runner(model, *flags):
 
 @pytest.fixture(scope="module")
 def cuda(miniature):
-    """Its cache has five blocks to use, and it encodes 6 s of audio at a time."""
-    flags = ["--max-model-len=512", "--block-size=128", "--num-gpu-blocks-override=6"]
-    flags += ['--mm-processor-kwargs={"item_length": 6}', "--max-num-batched-tokens=64"]
-    with serve_on_cuda_runner(miniature, *flags) as server:
+    with serve_on_cuda_runner(miniature, *CRAMPED) as server:
         assert COMPILES in server.log and "Async scheduling is on" in server.log
         yield server
 
@@ -77,9 +80,38 @@ def test_roll_calls_which_compile_no_kernel(cuda, server, clips):
     assert COMPILES not in cuda.log.partition("Application startup complete")[2]
 
 
-def test_live_session_through_the_socket(streaming_miniature):
+def test_predictions_with_preemption(miniature, server, clips):
+    chosen = [clips[f"turns-{name}"] for name in ("3a", "3b", "3c", "4a", "4b")]
+    expected = [chat(server, clip) for clip in chosen]
+    names = ("right", "other numbers", "a piece missing", "empty", "beyond the context")
+    drafts = [predictions.DRAFTS[n](answer) for n, answer in zip(names, expected)]
+    with serve_on_cuda_runner(miniature, *CRAMPED, predictions.METHOD) as cuda:
+        assert "Async scheduling is on" in cuda.log
+        alone = predictions.chat(cuda, chosen[0], drafts[0])
+        assert predictions.text(alone) == expected[0]
+        assert predictions.counts(alone.usage)[0] > 0.8 * alone.usage.completion_tokens
+        for _ in range(10):
+            with ThreadPoolExecutor(len(chosen)) as pool:
+                answers = pool.map(predictions.chat, [cuda] * 5, chosen, drafts)
+            assert list(map(predictions.text, answers)) == expected
+            if cuda.metric("vllm:num_preemptions_total"):
+                break
+        else:
+            pytest.fail("No request was preempted.")
+        assert COMPILES not in cuda.log.partition("Application startup complete")[2]
+
+
+def test_the_predictions_kernel_equals_the_search_on_the_host():
+    test = "tests/v1/spec_decode/test_prediction_kernel.py"
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", test]
+    result = subprocess.run(command, env=os.environ | ENV, capture_output=True)
+    assert b"3 passed" in result.stdout, result.stdout.decode()
+
+
+@pytest.mark.parametrize("flags", [[], [predictions.METHOD]], ids=["plain", "drafts"])
+def test_live_session_through_the_socket(streaming_miniature, flags):
     with (
-        serve_on_cuda_runner(streaming_miniature) as server,
+        serve_on_cuda_runner(streaming_miniature, *flags) as server,
         realtime.open_socket(server) as socket,
     ):
         assert COMPILES in server.log and "Async scheduling is on" in server.log

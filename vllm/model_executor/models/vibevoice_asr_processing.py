@@ -48,6 +48,7 @@ from vllm.transformers_utils.processors.vibevoice_asr import (
 )
 from vllm.utils.collection_utils import is_list_of
 
+from ._vibevoice_asr_drafts import CutAudio
 from .vibevoice_asr_items import AudioSpan, RecordingSplitter
 
 FRAME_TOKEN = "<|box_start|>"
@@ -88,6 +89,8 @@ class VibeVoiceAsrDataParser(MultiModalDataParser):
         return np.asarray(mono), rate
 
     def _parse_audio_data(self, data: Any) -> ModalityDataItems[Any, Any] | None:
+        if isinstance(data, CutAudio):
+            return AudioProcessorItems(cast(list, [data]))
         # Items that miss the processor cache come here a second time.
         if is_list_of(data, AudioSpan):
             return AudioProcessorItems(cast(list, data))
@@ -190,10 +193,17 @@ class VibeVoiceAsrMultiModalProcessor(
         with timing_ctx.record("get_mm_hashes"):
             hashes = inputs.mm_hashes_override or self._get_mm_hashes(inputs)
         audios = cast(list[np.ndarray | None], recordings.get_all())
-        splits = [
-            self._splitter.split(audio, mm_hash, inputs.cache)
-            for audio, mm_hash in zip(audios, hashes["audio"])
-        ]
+        if isinstance(cut := audios[0], CutAudio):
+            # Its items are cached with another duration than a window has.
+            after = inputs.prompt.index(frame) + 1
+            sentence = self._fill_duration(inputs.prompt[after:], cut.seconds)
+            inputs = replace(inputs, prompt=inputs.prompt[:after] + sentence)
+            splits = [cut.items]
+        else:
+            splits = [
+                self._splitter.split(audio, mm_hash, inputs.cache)
+                for audio, mm_hash in zip(audios, hashes["audio"])
+            ]
         counts = map(len, splits)
         prompt: list[int] = []
         for token in inputs.prompt:

@@ -18,6 +18,8 @@ from vllm.transformers_utils.processors.vibevoice_asr import (
     get_audio_limits,
 )
 
+from ._interfaces_drafts import WindowPrompt
+from ._vibevoice_asr_drafts import PromptCutter, write_answer
 from .interfaces import (
     DiarizedTranscriptionSegment,
     StreamingDiarizedTranscriptParser,
@@ -183,3 +185,13 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
     @classmethod
     def get_answer_into_text(cls, segment: Segment) -> str:
         return write_into_text(segment)
+
+    @classmethod
+    def _write_answer(cls, segments: Sequence[Segment]) -> str:
+        return write_answer(segments)
+
+    @classmethod
+    def _cut_prompt(
+        cls, prompt: TokensPrompt, cuts: Sequence[float], config: ModelConfig
+    ) -> tuple[TokensPrompt, list[WindowPrompt]]:
+        return PromptCutter(prompt, config).cut(cuts)

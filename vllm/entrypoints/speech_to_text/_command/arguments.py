@@ -101,6 +101,13 @@ def _add_own_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for name, (type, help) in _REQUEST_FLAGS.items():
         add(f"--{name.replace('_', '-')}", type=type, help=help)
+    add(
+        "--prediction",
+        type=Path,
+        metavar="PATH",
+        help="An earlier transcript of the recording, or an earlier output folder. "
+        "It makes transcribing faster, and does not change the result.",
+    )
     add("--multichannel", action="store_true", help="Transcribe each channel alone.")
     add("--logprobs", action="store_true", help="Give words in JSON a probability.")
     add(

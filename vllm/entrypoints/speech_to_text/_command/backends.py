@@ -10,6 +10,7 @@ import signal
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from dataclasses import replace
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,7 +46,8 @@ _SERVER_INFLIGHT = 64
 
 
 class Backend(NamedTuple):
-    transcribe: Callable[[Path, OnProgress], Awaitable[SavedTranscript]]
+    transcribe: Callable[[Path, str | None, OnProgress], Awaitable[SavedTranscript]]
+    """Takes a recording, its prediction, and what to tell of the progress."""
     check_running: Callable[[], Awaitable[None]]
     """Raises if no further file can be transcribed."""
     inflight: int
@@ -80,6 +82,8 @@ async def own_engine(
     args: argparse.Namespace, fields: dict[str, Any]
 ) -> AsyncIterator[Backend]:
     args.model = args.model or DEFAULT_MODEL
+    if args.prediction and args.speculative_config is None:
+        args.speculative_config = {"method": "prediction"}
     starting = build_async_engine_client_from_engine_args(
         AsyncEngineArgs.from_cli_args(args),
         usage_context=UsageContext.OPENAI_BATCH_RUNNER,
@@ -94,9 +98,13 @@ async def own_engine(
         # What is wrong for every file is told once.
         transcriber.plan(options)
 
-        async def transcribe(path: Path, on_progress: OnProgress) -> SavedTranscript:
+        async def transcribe(
+            path: Path, prediction: str | None, on_progress: OnProgress
+        ) -> SavedTranscript:
             transcription = Transcription(
-                transcriber, Engine.of(client, random_uuid()), options
+                transcriber,
+                Engine.of(client, random_uuid()),
+                replace(options, prediction=prediction),
             )
             with path.open("rb") as file:
                 async with aclosing(transcription):
@@ -133,7 +141,9 @@ async def server(
         async def check_running() -> None:
             await list_models()
 
-        async def transcribe(path: Path, on_progress: OnProgress) -> SavedTranscript:
+        async def transcribe(
+            path: Path, prediction: str | None, on_progress: OnProgress
+        ) -> SavedTranscript:
             segments, duration = [], 0.0
             with path.open("rb") as file:
                 stream = await client.audio.transcriptions.create(
@@ -141,7 +151,7 @@ async def server(
                     # Only the extension matters, and a name may not be valid Unicode.
                     file=(f"audio{path.suffix}", file),
                     stream=True,
-                    extra_body=_ANSWER | fields,
+                    extra_body=_ANSWER | fields | {"prediction": prediction},
                 )
             async with stream:
                 async for event in stream:

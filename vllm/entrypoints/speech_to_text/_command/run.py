@@ -22,6 +22,7 @@ from ..segments.saved import SavedTranscript, _write_whole
 from ..segments.transcript.cues import CueStyle
 from . import arguments, backends
 from .inputs import Input, find_inputs, is_transcript, read_list
+from .predictions import find_prediction, load_prediction
 from .progress import Progress, Report, say
 
 _BAD_INPUT = (OSError, ValueError, VLLMClientError)
@@ -63,11 +64,15 @@ class _Command:
         self._inputs = find_inputs(given, self._folder)
         if not (self._inputs.files or self._inputs.unreadable_folders):
             raise ValueError("There is no recording or saved transcript in there.")
-        if self._fields and all(file.is_transcript for file in self._inputs.files):
-            names = ", ".join(self._fields)
+        names = ", ".join([*self._fields, *["prediction"] * bool(args.prediction)])
+        if names and all(file.is_transcript for file in self._inputs.files):
             raise ValueError(
                 f"A saved transcript is not transcribed again, so it takes no {names}."
             )
+        if args.prediction and not args.prediction.is_dir():
+            args.prediction.stat()
+            if len(self._inputs.files) > 1:
+                raise ValueError("With several inputs, --prediction must be a folder.")
         self._input_paths = {os.path.realpath(file.path) for file in self._inputs.files}
         self.report = Report()
 
@@ -132,12 +137,21 @@ class _Command:
         self.report.converted += 1
         return True
 
+    def _prediction(self, file: Input) -> str | None:
+        if not (given := self._args.prediction):
+            return None
+        if path := find_prediction(given, file):
+            return load_prediction(path)
+        say(f"{os.path.relpath(file.path)}: {given} has no prediction for it.")
+        return None
+
     async def _transcribe(
         self, backend: backends.Backend, progress: Progress, file: Input
     ) -> None:
         try:
+            prediction = await asyncio.to_thread(self._prediction, file)
             transcript = await backend.transcribe(
-                file.path, partial(progress.update, file.path)
+                file.path, prediction, partial(progress.update, file.path)
             )
             await asyncio.to_thread(self._write, file, self._renamed(file, transcript))
         except Exception as error:

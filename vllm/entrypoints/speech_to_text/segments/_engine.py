@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from itertools import count
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from vllm.config.model import get_served_model_name
 from vllm.engine.protocol import EngineClient, StreamingInput
@@ -16,6 +16,9 @@ from vllm.outputs import RequestOutput
 from vllm.renderers import BaseRenderer
 from vllm.renderers.inputs.preprocess import extract_prompt_len
 from vllm.sampling_params import SamplingParams
+
+if TYPE_CHECKING:
+    from vllm.v1.engine.async_llm import AsyncLLM
 
 Outputs = AsyncGenerator[RequestOutput, None]
 # Runs one engine request under the given id. Closing the outputs aborts it.
@@ -38,8 +41,10 @@ class Engine:
         generate: Generate,
         check_running: Callable[[], None] = lambda: None,
         resume: Resume | None = None,
+        _count_requests: Callable[[], int] = lambda: 0,
     ) -> None:
         """`check_running` raises why the engine has stopped, if it has."""
+        self._count_requests = _count_requests
         self.check_running = check_running
         self.request_id = request_id
         self.tokenizer = renderer.get_tokenizer()
@@ -77,7 +82,10 @@ class Engine:
             if client.errored:
                 raise client.dead_error
 
-        return cls(request_id, client.renderer, generate, check_running, resume)
+        def load() -> int:
+            return cast("AsyncLLM", client).get_num_unfinished_requests()
+
+        return cls(request_id, client.renderer, generate, check_running, resume, load)
 
     async def render(self, prompt: TokensPrompt) -> EngineInput:
         self.check_running()

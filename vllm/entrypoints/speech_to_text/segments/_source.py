@@ -28,6 +28,8 @@ MIN_WINDOW_S = 5
 _WINDOW_S = 300
 # A default window takes this much of a pass, which leaves room for dense speech.
 _WINDOW_SHARE = 0.5
+# About five hours of a saved transcript with its words.
+_MAX_PREDICTION_CHARACTERS = 8_000_000
 
 # What a warning says, by its code.
 MESSAGES = {
@@ -61,6 +63,8 @@ class TranscriptionOptions:
     end: float | None = None
     """Only the seconds from `start` to `end` are transcribed."""
     logprobs: bool = False
+    prediction: str | TranscriptionResult | None = None
+    """An earlier transcript of the recording. It changes only the speed."""
 
     def __post_init__(self) -> None:
         for name, is_valid, rule in (
@@ -71,6 +75,12 @@ class TranscriptionOptions:
             ),
             ("start", 0 <= self.start < math.inf, "at least 0"),
             ("end", self.end is None or self.end > self.start, "after start"),
+            (
+                "prediction",
+                not isinstance(self.prediction, str)
+                or len(self.prediction) <= _MAX_PREDICTION_CHARACTERS,
+                f"at most {_MAX_PREDICTION_CHARACTERS} characters long",
+            ),
         ):
             if not is_valid:
                 raise VLLMValidationError(f"{name} must be {rule}.", parameter=name)
@@ -97,6 +107,8 @@ class Job:
     references: dict[str, Window]
     """The audio of each known speaker."""
     speaker_ids: SpeakerIds
+    _seconds: float = 0
+    """About how much of the recording will be transcribed."""
 
 
 class PassEnd:
@@ -129,6 +141,8 @@ class SegmentSource(ABC):
 
     It is made from the engine's `VllmConfig`, and its `EngineClient` in a server.
     """
+
+    _uses_predictions = False
 
     def __init__(self, limits: AudioLimits) -> None:
         self.limits = limits

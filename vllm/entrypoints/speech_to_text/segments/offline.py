@@ -132,7 +132,12 @@ class OfflineTranscriber:
     async def _transcribe(
         self, audio: _Audio, options: TranscriptionOptions
     ) -> SavedTranscript:
-        engine = Engine(random_uuid(), self._llm.renderer, self._generate)
+        engine = Engine(
+            random_uuid(),
+            self._llm.renderer,
+            self._generate,
+            _count_requests=self._llm.llm_engine.get_num_unfinished_requests,
+        )
         transcription = Transcription(self._transcriber, engine, options)
         with self._open(audio) as file:
             async with aclosing(transcription):

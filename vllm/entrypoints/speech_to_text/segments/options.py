@@ -152,6 +152,7 @@ def get_options(
         start=request.start or 0,
         end=request.end,
         logprobs=bool(request.include),
+        prediction=request.prediction,
     )
 
 

@@ -19,6 +19,7 @@ from typing import BinaryIO
 from vllm.exceptions import VLLMClientError
 from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ._budget import TokenBudget
 from ._engine import Engine
@@ -44,6 +45,11 @@ from .transcript.windows import Window
 logger = init_logger(__name__)
 
 _Events = AsyncGenerator[TextDelta | Segment, None]
+
+_UNUSED_PREDICTION = (
+    "prediction has no effect on this request. It needs a model that answers in "
+    """passes, and --speculative-config '{"method": "prediction"}'."""
+)
 
 
 @dataclass
@@ -149,6 +155,10 @@ class Transcription:
         budget = TokenBudget(max_tokens) if max_tokens else None
         ids = SpeakerIds(references, options.max_speakers, self._recording.channels)
         job = Job(self._engine, options, plan, self.result, budget, references, ids)
+        end = min(options.end or self._expected_duration, self._expected_duration)
+        job = replace(job, _seconds=end - options.start)
+        if options.prediction and not transcriber._source._uses_predictions:
+            self.result.warn(AudioWarning("unused_fields", _UNUSED_PREDICTION))
         return await transcriber._source.open(job)
 
     async def _decode(self, window: Window, is_whole: bool) -> WindowEvents:

@@ -2,9 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The request fields that only models which write segments act on."""
 
+import json
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from starlette.datastructures import UploadFile
 
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
@@ -17,6 +19,7 @@ _LIST_FIELDS = (
     "languages",
     "timestamp_granularities",
 )
+_MAX_TEXT_FILE_BYTES = 8_000_000
 
 
 def _join(words: str | list[str] | None) -> str | None:
@@ -25,6 +28,15 @@ def _join(words: str | list[str] | None) -> str | None:
 
 def _as_list(value: Any) -> list[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _read_if_file(value: Any) -> Any:
+    if not isinstance(value, UploadFile):
+        return value
+    if (value.size or 0) > _MAX_TEXT_FILE_BYTES:
+        raise ValueError(f"the file must have at most {_MAX_TEXT_FILE_BYTES} bytes")
+    data = value.file.read()
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 # Given once, repeated or as a list, and one string after validation.
@@ -71,6 +83,11 @@ class SegmentRequestFields(OpenAIBaseModel):
     )
     end: float | None = Field(
         default=None, description="Transcribe up to this second of the recording."
+    )
+    prediction: Annotated[str | None, BeforeValidator(_read_if_file)] = Field(
+        default=None,
+        description="An earlier transcript, as text, subtitles or `diarized_json`. "
+        "It makes decoding faster, and does not change the answer.",
     )
     multichannel: bool = Field(
         default=False, description="Transcribe each channel alone."

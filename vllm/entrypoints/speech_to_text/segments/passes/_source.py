@@ -18,12 +18,15 @@ from vllm.engine.protocol import EngineClient
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import TokensPrompt
 from vllm.model_executor.model_loader import get_model_cls
+from vllm.model_executor.models._interfaces_drafts import SupportsDraftedTranscription
 from vllm.model_executor.models.interfaces import SupportsTranscription
 from vllm.model_executor.models.interfaces_segments import (
     SupportsSegmentTranscription,
     SupportsWindowedTranscription,
 )
+from vllm.v1.worker.gpu.spec_decode._prediction.config import uses_predictions
 
+from .._prediction import read_prediction
 from .._source import (
     Job,
     RecordingDecoder,
@@ -36,6 +39,7 @@ from .._source import (
 from ..metrics import get_metrics
 from ..transcript.result import TranscriptionResult
 from ..transcript.windows import Window
+from ._drafts import DraftedModel, Drafter, Drafts
 from .linking import SpeakerLinker
 from .recovery import WindowTranscriber
 from .references import reference_clip
@@ -81,6 +85,13 @@ class PassSource(SegmentSource):
             self._answer_rate = model_cls.transcript_tokens_per_second
             limits = limits.for_windows()
         super().__init__(limits)
+        self._drafts = None
+        if isinstance(model_cls, SupportsDraftedTranscription) and uses_predictions(
+            vllm_config.speculative_config
+        ):
+            drafted_cls = cast(type[DraftedModel], model_cls)
+            self._drafts = Drafts(vllm_config, drafted_cls, self.parallel_windows)
+            self._uses_predictions = True
 
     def make_prompt(
         self, audio: np.ndarray, options: TranscriptionOptions | None = None
@@ -171,7 +182,16 @@ class PassSource(SegmentSource):
             get_metrics().loop_retries.labels(job.engine.model_name).inc,
             asyncio.Semaphore(job.plan.parallel_windows),
         )
-        return _PassDecoder(windows, await self._make_linker(job, windows))
+        drafted = replace(windows, _drafter=await self._make_drafter(job))
+        return _PassDecoder(drafted, await self._make_linker(job, windows))
+
+    async def _make_drafter(self, job: Job) -> Drafter | None:
+        if not self._drafts:
+            return None
+        given = None
+        if prediction := job.options.prediction:
+            given = await asyncio.to_thread(read_prediction, prediction)
+        return Drafter(self._drafts, job, given)
 
     async def _make_linker(
         self, job: Job, windows: WindowTranscriber

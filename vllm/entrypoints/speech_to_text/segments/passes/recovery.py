@@ -29,6 +29,7 @@ from .._source import MESSAGES, PassEnd, WindowEvents
 from ..transcript import FinishReason, TextDelta, Transcript
 from ..transcript.result import TranscriptionResult
 from ..transcript.windows import Window, rms, split_window
+from ._drafts import Drafter
 from .one_pass import TranscriptionPass
 
 # Less audio than this holds no word.
@@ -72,6 +73,7 @@ class WindowTranscriber:
     on_retries: Callable[[int], None] = lambda count: None
     _places: asyncio.Semaphore | None = None
     """Bounds how many windows are in the engine at once."""
+    _drafter: Drafter | None = None
 
     def _warn(self, code: str, window: Window, reason: FinishReason) -> None:
         channel = "" if window.channel is None else f"Channel {window.channel}: "
@@ -94,6 +96,9 @@ class WindowTranscriber:
         self, window: Window, carried: Segment | None, max_tokens: int | None
     ) -> TranscriptionPass:
         prompt = await asyncio.to_thread(self.make_prompt, window.audio)
+        params = copy(self.params)
+        if drafter := self._drafter:
+            prompt, params.prediction_token_ids = await drafter.prepare(window, prompt)
 
         async def submit(answer: list[int], params: SamplingParams) -> Outputs:
             return self.engine.generate(prompt, answer, params)
@@ -107,7 +112,6 @@ class WindowTranscriber:
             answer_start = self._windowed.get_answer_into_text(
                 replace(carried, start=start, end=end)
             )
-        params = copy(self.params)
         params.max_tokens = max_tokens
         make_parser = partial(self.model_cls.get_segment_parser, window.duration)
         return TranscriptionPass(

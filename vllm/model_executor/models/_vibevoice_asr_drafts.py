@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Writes VibeVoice-ASR's drafts, and the prompts of the windows that they come from."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, cast
+
+import numpy as np
+
+from vllm.config import ModelConfig
+from vllm.inputs import TokensPrompt
+from vllm.utils import random_uuid
+
+from ._interfaces_drafts import WindowPrompt
+from .interfaces_segments import Segment
+from .vibevoice_asr_items import AudioSpan, RecordingSplitter, _Recording
+
+
+def write_answer(segments: Sequence[Segment]) -> str:
+    """The model numbers speakers as they first speak, and drops a time's last zero."""
+    numbers: dict[str, int] = {}
+    entries = []
+    for s in segments:
+        entry: dict[str, Any] = {"Start": round(s.start, 2), "End": round(s.end, 2)}
+        if s.speaker is not None:
+            entry["Speaker"] = numbers.setdefault(s.speaker, len(numbers))
+        entries.append(entry | {"Content": s.text})
+    return json.dumps(entries, ensure_ascii=False, separators=(",", ":"))
+
+
+@dataclass(frozen=True)
+class CutAudio:
+    """Audio that comes to the processor as items, each with its hash."""
+
+    items: list[tuple[str, AudioSpan | None]]
+    seconds: float
+
+
+class PromptCutter(RecordingSplitter):
+    """Makes items that end where windows end. Wherever an item is cut, it has the
+    embeddings of the whole recording, so a window and the whole can both use it."""
+
+    def __init__(self, prompt: TokensPrompt, config: ModelConfig) -> None:
+        super().__init__(config)
+        self._prompt = prompt
+        audio, _ = cast(tuple[np.ndarray, int], prompt["multi_modal_data"]["audio"])
+        self._recording = _Recording(audio, self._processor)
+        self._frames = self._processor.num_frames(len(audio))
+        self._frame_s = self._processor.hop_length / self._processor.sampling_rate
+        self._id = random_uuid()
+
+    def _get_items(self, first: int, last: int) -> list[tuple[str, AudioSpan | None]]:
+        hop_length = self._processor.hop_length
+        items: list[tuple[str, AudioSpan | None]] = []
+        for start, stop in pairwise([*range(first, last, self._stride), last]):
+            context = min(start, self._context)
+            samples = slice((start - context) * hop_length, stop * hop_length)
+            span = AudioSpan(self._recording, samples, context, stop - start)
+            items.append((f"{self._id}:{start}-{stop}", span))
+        return items
+
+    def _get_prompt(self, audio: CutAudio) -> TokensPrompt:
+        return TokensPrompt(
+            prompt_token_ids=self._prompt["prompt_token_ids"],
+            multi_modal_data={"audio": audio},
+            # With a UUID, nothing tries to hash the audio.
+            multi_modal_uuids={"audio": [random_uuid()]},
+        )
+
+    def cut(self, cuts: Sequence[float]) -> tuple[TokensPrompt, list[WindowPrompt]]:
+        seconds = self._recording.seconds
+        frames = sorted({0, *(round(t / self._frame_s) for t in cuts), self._frames})
+        windows, parts = [], []
+        for first, last in pairwise(frames):
+            start, end = first * self._frame_s, min(last * self._frame_s, seconds)
+            parts.append(items := self._get_items(first, last))
+            prompt = self._get_prompt(CutAudio(items, end - start))
+            windows.append(WindowPrompt(start, end, prompt))
+        return self._get_prompt(CutAudio(list(chain(*parts)), seconds)), windows
