@@ -8,9 +8,11 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 
@@ -30,9 +32,6 @@ pytestmark = [
 FOLDER = str(Path(__file__).with_name("cuda_runner"))
 ENV = {"PYTHONPATH": os.pathsep.join([FOLDER, os.getenv("PYTHONPATH", "")])}
 COMPILES = "A GPU would compile"
-# The cache has five blocks to use, and 6 s of audio are encoded at a time.
-CRAMPED = ["--max-model-len=512", "--block-size=128", "--num-gpu-blocks-override=6"]
-CRAMPED += ['--mm-processor-kwargs={"item_length": 6}', "--max-num-batched-tokens=64"]
 
 
 def serve_on_cuda_runner(model, *flags):
@@ -41,7 +40,10 @@ def serve_on_cuda_runner(model, *flags):
 
 @pytest.fixture(scope="module")
 def cuda(miniature):
-    with serve_on_cuda_runner(miniature, *CRAMPED) as server:
+    """Its cache has five blocks to use, and it encodes 6 s of audio at a time."""
+    flags = ["--max-model-len=512", "--block-size=128", "--num-gpu-blocks-override=6"]
+    flags += ['--mm-processor-kwargs={"item_length": 6}', "--max-num-batched-tokens=64"]
+    with serve_on_cuda_runner(miniature, *flags) as server:
         assert COMPILES in server.log and "Async scheduling is on" in server.log
         yield server
 
@@ -81,31 +83,43 @@ def test_roll_calls_which_compile_no_kernel(cuda, server, clips):
 
 
 def test_predictions_with_preemption(miniature, server, clips):
-    chosen = [clips[f"turns-{name}"] for name in ("3a", "3b", "3c", "4a", "4b")]
+    chosen = [clips[f"turns-{name}"] for name in ("3a", "3b", "4a", "4b")]
     expected = [chat(server, clip) for clip in chosen]
-    names = ("right", "other numbers", "a piece missing", "empty", "beyond the context")
+    names = ("other numbers", "a piece missing", "empty", "beyond the context")
     drafts = [predictions.DRAFTS[n](answer) for n, answer in zip(names, expected)]
-    with serve_on_cuda_runner(miniature, *CRAMPED, predictions.METHOD) as cuda:
+    flags = [*FLAGS, "--max-num-seqs=6", "--max-model-len=512", predictions.METHOD]
+    with serve(miniature, *flags, env=ENV | {"VLLM_SERVER_DEV_MODE": "1"}) as cuda:
         assert "Async scheduling is on" in cuda.log
-        alone = predictions.chat(cuda, chosen[0], drafts[0])
+        alone = predictions.chat(cuda, chosen[0], expected[0])
         assert predictions.text(alone) == expected[0]
         assert predictions.counts(alone.usage)[0] > 0.8 * alone.usage.completion_tokens
-        for _ in range(10):
-            with ThreadPoolExecutor(len(chosen)) as pool:
-                answers = pool.map(predictions.chat, [cuda] * 5, chosen, drafts)
-            assert list(map(predictions.text, answers)) == expected
-            if cuda.metric("vllm:num_preemptions_total"):
-                break
-        else:
-            pytest.fail("No request was preempted.")
+
+        with ThreadPoolExecutor(len(chosen)) as pool:
+            answers = pool.map(predictions.chat, [cuda] * 4, chosen, drafts)
+            written = alone.usage.completion_tokens
+            while cuda.metric("vllm:generation_tokens_total") < written + 40:
+                time.sleep(0.2)
+            # This preempts every running request, with drafts in flight.
+            url = f"{cuda.url}/reset_prefix_cache?reset_running_requests=true"
+            httpx.post(url, timeout=None).raise_for_status()
+        assert list(map(predictions.text, answers)) == expected
+        assert cuda.metric("vllm:num_preemptions_total") > 0
         assert COMPILES not in cuda.log.partition("Application startup complete")[2]
 
 
 def test_the_predictions_kernel_equals_the_search_on_the_host():
     test = "tests/v1/spec_decode/test_prediction_kernel.py"
     command = [sys.executable, "-m", "pytest", "-q", "--noconftest", test]
+    # As in a CPU worker, this module replaces pinned memory.
+    command += ["-p", "vllm.v1.worker.cpu.shm"]
     result = subprocess.run(command, env=os.environ | ENV, capture_output=True)
     assert b"3 passed" in result.stdout, result.stdout.decode()
+
+
+def test_the_predictions_kernel_compiles_for_gpus():
+    script = Path(FOLDER, "compile_prediction.py")
+    output = subprocess.check_output([sys.executable, script], text=True)
+    assert output.count("Compiled for") == 4
 
 
 @pytest.mark.parametrize("flags", [[], [predictions.METHOD]], ids=["plain", "drafts"])

@@ -90,3 +90,18 @@ def with_changes(segments: Sequence[Segment], random: Random) -> list[Segment]:
         )
         for s in copy
     ]
+
+
+def between(segments: Sequence[Segment], start: float, end: float) -> list[Segment]:
+    """The words that are said in this stretch, on a clock that starts with it."""
+    kept = []
+    for s in segments:
+        words = s.text.split()
+        first, stop = (
+            round(len(words) * min(max((time - s.start) / (s.end - s.start), 0), 1))
+            for time in (start, end)
+        )
+        if text := " ".join(words[first:stop]):
+            times = max(s.start, start) - start, min(s.end, end) - start
+            kept.append(Segment(*times, s.speaker, text))
+    return kept

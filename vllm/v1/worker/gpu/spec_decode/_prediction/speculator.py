@@ -67,13 +67,13 @@ def _best_place(
         if IS_HISTORY:
             cost = _HISTORY_COST
         else:
-            skip = _SKIP_COST * _doublings(tl.maximum(places - expected, 0))
+            skip = _doublings(tl.maximum(places - expected, 0)) * _SKIP_COST
             cost = tl.minimum(
                 tl.where(places >= expected - 1, skip, _FAR_COST),
-                _ANCHOR_COST * (1 + _doublings(tl.abs(places - anchor - 1))),
+                (_doublings(tl.abs(places - anchor - 1)) + 1) * _ANCHOR_COST,
             )
             cost = tl.minimum(cost, _FAR_COST)
-        scores = matches + _RUN_POINTS * run + _LAST_POINTS * tl.minimum(run, 1) - cost
+        scores = matches + run * _RUN_POINTS + tl.minimum(run, 1) * _LAST_POINTS - cost
         # One number orders the places by score and then by position.
         packed = (scores.to(tl.int64) << 40) | (places.to(tl.int64) << 8) | run
         best = tl.where(places < length, tl.maximum(best, packed), best)
