@@ -58,7 +58,9 @@ class Reader(EncoderTimer):
             positions = batch.positions[batch.logits_indices].tolist()
             wanted[:] = [
                 scripts[slot][min(position + 1, len(scripts[slot]) - 1)]
-                for slot, position in zip(batch.expanded_idx_mapping.tolist(), positions)
+                for slot, position in zip(
+                    batch.expanded_idx_mapping.tolist(), positions
+                )
             ]
             return sample(hidden, batch, *args)
 
