@@ -2,9 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Time one full-size encoder beside Transformers' and beside matrix multiplication.
 
-It needs torch and Transformers, and uses a GPU if there is one. On a CPU it uses
-vLLM's native ops if vLLM is installed. `--peers onnx` needs onnxruntime and
-onnxscript.
+It needs torch and Transformers. On a GPU it times our Triton kernels, and our plain
+torch beside them. On a CPU it uses vLLM's native ops if vLLM is installed.
+`--peers onnx` needs onnxruntime and onnxscript.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import nn
@@ -25,9 +26,10 @@ from transformers import (
 
 from . import report
 from .encoder_peers import Piecewise
+from .harness.encoder import encoder_module, load_with_triton
 from .measure import DEVICE, Cost, matmul_gflops, measure, seconds_of
 from .report import Spread
-from .standalone import encoder_module, load_kernels
+from .standalone import load_kernels
 
 RATE = 24000
 PEER = "Transformers"
@@ -108,6 +110,12 @@ def build(
     if torch.bfloat16 == _BF16:
         contenders |= _peers(copy.deepcopy(theirs).bfloat16(), peers, piece_seconds)
         contenders["ours BF16"] = copy.deepcopy(ours).bfloat16()
+    if _GPU:
+        for dtype in ("float32", "BF16"):
+            encoder = contenders[f"ours {dtype}"]
+            contenders[f"ours in plain torch {dtype}"] = copy.deepcopy(encoder)
+            fused = load_with_triton("_fused").FusedForward
+            cast(nn.Module, encoder)._forward_class = fused
     return contenders, ours
 
 

@@ -1,21 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Loads the encoder's package by its path, so that vLLM need not be installed."""
+"""The encoder's package, with vLLM's native CPU ops where vLLM is installed."""
 
-import importlib.util
-import sys
 from contextlib import suppress
-from pathlib import Path
-from types import ModuleType
 
+from .harness.encoder import encoder_module
 
-def _load(package: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(package.name, package / "__init__.py")
-    assert spec is not None and spec.loader is not None
-    # Its relative imports look it up by name.
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+__all__ = ["encoder_module", "load_kernels"]
 
 
 def load_kernels() -> None:
@@ -25,7 +16,3 @@ def load_kernels() -> None:
 
         if current_platform.is_cpu():
             current_platform.import_kernels()
-
-
-_MODELS = Path(__file__).parents[2] / "vllm" / "model_executor" / "models"
-encoder_module = _load(_MODELS / "vibevoice_asr_encoder")

@@ -11,7 +11,7 @@ import pytest
 import torch
 from transformers import VibeVoiceAsrConfig, VibeVoiceAsrForConditionalGeneration
 
-from benchmarks.vibevoice_asr import report, rounds, serving, split
+from benchmarks.vibevoice_asr import encoder_traffic, report, rounds, serving, split
 from benchmarks.vibevoice_asr.contenders import Generate, Served
 from benchmarks.vibevoice_asr.harness import checkpoints, sized
 from benchmarks.vibevoice_asr.watch import longest_stall
@@ -35,6 +35,24 @@ def test_encoder_benchmark_runs_without_vllm(tmp_path):
     (ours,) = (row for row in result["rows"] if row["contender"] == "ours float32")
     assert ours["GFLOPS"] * ours["seconds"] == pytest.approx(27.2, abs=0.1)
     assert (tmp_path / "result.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_traffic_counts_each_tensor_of_a_kernel_once_and_no_view():
+    x = torch.empty(100, 8, device="meta")
+    with torch.inference_mode(), encoder_traffic.Traffic() as traffic:
+        y = torch.nn.functional.gelu(x[:50].contiguous())
+        torch.empty_like(y).copy_(y)
+        y.T.contiguous()
+    assert traffic.kernels == {"gelu": 1, "copy_": 1, "contiguous": 1}
+    assert set(traffic.bytes.values()) == {2 * 50 * 8 * 4}
+
+
+def test_a_minute_on_the_triton_kernels_is_400_launches_and_20_gb_at_most():
+    traffic = encoder_traffic.count([450], use_kernels=True)
+    assert traffic.kernels.total() <= 400
+    # Each of 18 narrow blocks must read and write 92 MB.
+    assert traffic.bytes["block_kernel"] == pytest.approx(18 * 2 * 92.16e6, rel=0.01)
+    assert traffic.bytes.total() <= 20e9
 
 
 @pytest.mark.slow_test

@@ -14,7 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModel, VibeVoiceAcousticTokenizerEncoderConfig
 
-from benchmarks.vibevoice_asr.standalone import encoder_module, load_kernels
+from benchmarks.vibevoice_asr.harness.encoder import encoder_module, load_with_triton
+from benchmarks.vibevoice_asr.standalone import load_kernels
 
 from .checkpoints import randomize
 
@@ -54,6 +55,14 @@ def isa(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture(params=["torch", "triton"] if DEVICE == "cuda" else ["torch"])
+def gpu_kernels(request, monkeypatch):
+    """On a GPU, new encoders use plain torch, and then the Triton kernels."""
+    if request.param == "triton":
+        fused = load_with_triton("_fused").FusedForward
+        monkeypatch.setattr(encoder_module.encoder, "_TiledForward", fused)
+
+
 def pair(config):
     theirs = AutoModel.from_config(config)
     randomize(theirs)
@@ -80,7 +89,7 @@ def tower():
 
 @pytest.mark.parametrize("tiling", TILINGS)
 @pytest.mark.parametrize("config", CONFIGS)
-def test_result_depends_on_neither_tiling_nor_batch(config, tiling, isa):
+def test_result_depends_on_neither_tiling_nor_batch(config, tiling, isa, gpu_kernels):
     ours, theirs = pair(CONFIGS[config])
     batch = waveforms(1, 70 * 3200 + 5, 6400, 100, 100, 9 * 3200)
     for latents, waveform in zip(ours(batch, tiling), batch, strict=True):
@@ -89,7 +98,7 @@ def test_result_depends_on_neither_tiling_nor_batch(config, tiling, isa):
         )
 
 
-def test_full_size_encoder_agrees():
+def test_full_size_encoder_agrees(gpu_kernels):
     ours, theirs = pair(VibeVoiceAcousticTokenizerEncoderConfig())
     batch = waveforms(20_000, 5000)
     for latents, waveform in zip(ours(batch), batch, strict=True):
@@ -99,7 +108,7 @@ def test_full_size_encoder_agrees():
     assert ours.left_context == 58
 
 
-def test_bf16_errs_no_more_than_transformers(isa):
+def test_bf16_errs_no_more_than_transformers(isa, gpu_kernels):
     ours, theirs = pair(SMALL)
     (waveform,) = waveforms(100_000)
     exact = expected(theirs, waveform)
@@ -107,7 +116,7 @@ def test_bf16_errs_no_more_than_transformers(isa):
     assert (ours.bfloat16()([waveform])[0].float() - exact).norm() < 1.05 * their_error
 
 
-def test_bf16_weights_err_no_more_in_tiles_and_batches(isa):
+def test_bf16_weights_err_no_more_in_tiles_and_batches(isa, gpu_kernels):
     """The published weights are in BF16, so every rounding is the encoder's own."""
     ours, theirs = pair(SMALL)
     batch = waveforms(60_000, 100, 40_000)
@@ -121,7 +130,7 @@ def test_bf16_weights_err_no_more_in_tiles_and_batches(isa):
 
 
 @pytest.mark.parametrize("span", [range(0, 3), range(60, 85), range(79, 95), range(0)])
-def test_any_span_equals_that_part_of_the_whole(span):
+def test_any_span_equals_that_part_of_the_whole(span, gpu_kernels):
     module, batch = tower(), AudioBatch(waveforms(80 * 3200, 100, 14 * 3200), 3200)
     whole = module(batch)[span.start : span.stop]
     torch.testing.assert_close(module(batch, span), whole, atol=1e-4, rtol=0)
@@ -146,7 +155,7 @@ def on_meta(tensors):
 
 
 @pytest.mark.parametrize("tiling", [Tiling(40_000, 7), Tiling(10**9, 1)])
-def test_what_a_gpu_runs_agrees(tiling, monkeypatch):
+def test_what_a_gpu_runs_in_plain_torch_agrees(tiling, monkeypatch):
     ours, theirs = pair(WIDE)
     batch = waveforms(1, 20 * 3200 + 5, 100, 9 * 3200)
     references = [expected(theirs, waveform) for waveform in batch]
@@ -218,7 +227,7 @@ def test_narrow_blocks_of_a_batch_go_through_forward():
     assert widths == [8, 32, 32, 64, 128, 256]
 
 
-def test_a_pass_leaves_the_weights_as_loaded_and_follows_updates():
+def test_a_pass_leaves_the_weights_as_loaded_and_follows_updates(gpu_kernels):
     ours, theirs = pair(SMALL)
     (waveform,) = waveforms(10_000)
     ours([waveform])
@@ -232,7 +241,7 @@ def test_a_pass_leaves_the_weights_as_loaded_and_follows_updates():
 
 
 @pytest.mark.parametrize("tiling", TILINGS)
-def test_nothing_of_one_recording_reaches_the_next(tiling, isa):
+def test_nothing_of_one_recording_reaches_the_next(tiling, isa, gpu_kernels):
     ours, _ = pair(SMALL)
     before, between, after = waveforms(5000, 9600, 100)
     latents = ours([before, between * torch.nan, after], tiling)

@@ -43,6 +43,7 @@ from .vibevoice_asr_encoder import (
     VibeVoiceAsrAudioTower,
     VibeVoiceAsrBlock,
 )
+from .vibevoice_asr_encoder._startup import choose_kernels
 from .vibevoice_asr_processing import (
     AUDIO_PLACEHOLDER,
     VibeVoiceAsrDummyInputsBuilder,
@@ -221,6 +222,8 @@ class VibeVoiceAsrBase(
         return loaded
 
     def process_weights_after_loading(self) -> None:
+        if not self._has_weights:
+            choose_kernels(self.audio_tower, self.config)
         self._has_weights = True
 
 

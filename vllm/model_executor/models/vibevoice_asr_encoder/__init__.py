@@ -8,6 +8,9 @@ narrow early stages in tiles that stay in the cache, the wide late ones in tiles
 long enough to pay for reading their weights. Every convolution carries its last
 inputs from one tile to the next, so the result does not depend on the tiling.
 
+On an NVIDIA GPU, the served model runs those tiles on Triton kernels. Only the
+modules that begin with an underscore need Triton and vLLM, and none is imported here.
+
 Activations are `[time, channels]` throughout. The package needs only torch, so
 that it can be tested and timed where vLLM is not installed. On an x86 CPU where
 vLLM's kernels are loaded, each convolution and each block is one native op.

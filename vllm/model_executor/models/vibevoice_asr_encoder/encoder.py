@@ -43,12 +43,14 @@ class VibeVoiceAsrEncoder(nn.Module):
         )
         # How many frames before it a frame depends on.
         self.left_context = -(-context_samples // self.hop_length)
+        # Plain torch, until it is given a subclass that runs other kernels.
+        self._forward_class = _TiledForward
 
     def iter_latents(
         self, batch: AudioBatch, frames: range, tiling: Tiling | None = None
     ) -> Iterator[torch.Tensor]:
         """The latents of a span of the batch, one tile of the last stage at a time."""
-        return _TiledForward(self, batch, tiling).run(frames)
+        return self._forward_class(self, batch, tiling).run(frames)
 
     def forward(
         self, waveforms: Sequence[torch.Tensor], tiling: Tiling | None = None
@@ -90,8 +92,13 @@ class _TiledForward:
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
     def _output(self, stage: int, frames: range) -> torch.Tensor:
-        tile = self._tile(stage, frames)
-        return self._stages[stage](self._input(stage, frames), tile)
+        return self._run(self._stages[stage], self._input(stage, frames), stage, frames)
+
+    def _run(
+        self, module: nn.Module, x: torch.Tensor, stage: int, frames: range
+    ) -> torch.Tensor:
+        """A stage or the head on one tile, at the resolution of `stage`."""
+        return module(x, self._tile(stage, frames))
 
     def run(self, frames: range) -> Iterator[torch.Tensor]:
         if not frames:
@@ -101,6 +108,7 @@ class _TiledForward:
         start = max(start, self._batch.start_of(frames.start))
         last = len(self._stages) - 1
         for part in split_evenly(range(start, frames.stop), self._tile_frames[last]):
-            tile = self._tile(last, part)
-            latents = self._encoder.head(self._output(last, part), tile)
+            latents = self._run(
+                self._encoder.head, self._output(last, part), last, part
+            )
             yield latents[max(0, frames.start - part.start) :]
