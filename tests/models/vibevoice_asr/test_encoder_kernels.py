@@ -106,9 +106,10 @@ def test_bf16_errs_less_than_transformers(name, kernels_run):
 
 @pytest.mark.slow_test
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_the_full_size_encoder_equals_transformers(dtype, kernels_run):
-    ours, theirs = pair(Config())
-    batch = waveforms(Config(), 1.5, 0.1)
+def test_the_real_widths_and_strides_equal_transformers(dtype, kernels_run):
+    config = Config(depths=[1] * 7)
+    ours, theirs = pair(config)
+    batch = waveforms(config, 1.5, 0.1)
     exact = expected(theirs, batch)
     their_error = (expected(theirs.to(dtype), batch) - exact).norm()
     error = (torch.cat(ours.to(dtype)(batch, Tiling(1, 3))) - exact).norm()

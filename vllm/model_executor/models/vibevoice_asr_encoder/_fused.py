@@ -51,11 +51,12 @@ class FusedForward(_TiledForward):
     def _run(
         self, module: nn.Module, x: torch.Tensor, stage: int, frames: range
     ) -> torch.Tensor:
-        layers = (
-            [module.conv, *module.blocks] if isinstance(module, Stage) else [module]
-        )
-        for layer in layers:
-            x = self._run_layer(layer, x, stage, frames)
+        if isinstance(module, CausalConv):
+            return self._run_layer(module, x, stage, frames)
+        assert isinstance(module, Stage)
+        x = self._run_layer(module.conv, x, stage, frames)
+        for block in module.blocks:
+            x = self._run_layer(block, x, stage, frames)
         return x
 
     def _run_layer(
