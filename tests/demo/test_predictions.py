@@ -34,7 +34,7 @@ DRAFTS = {
 
 @pytest.fixture(scope="module")
 def predicting(miniature):
-    with serve(miniature, *FLAGS, METHOD) as server:
+    with serve(miniature, *FLAGS, METHOD, "--enable-scale-out") as server:
         yield server
 
 
@@ -134,6 +134,15 @@ def test_half_a_surrogate_pair_is_only_a_wrong_draft(predicting, server, clip):
         headers={"content-type": "application/json"},
     ).json()
     assert answer["choices"][0]["message"]["content"] == text(chat(server, clip))
+
+
+def test_a_rendered_request_keeps_its_prediction(predicting):
+    body = {"messages": [{"role": "user", "content": "Hi."}]}
+    body["prediction"] = {"type": "content", "content": "seven nine"}
+    rendered = httpx.post(f"{predicting.url}/v1/chat/completions/render", json=body)
+    ids = rendered.json()["sampling_params"]["prediction_token_ids"]
+    decoded = httpx.post(f"{predicting.url}/detokenize", json={"tokens": ids})
+    assert decoded.json()["prompt"] == "seven nine"
 
 
 def post(server, clip, format="diarized_json", upload=None, **fields):

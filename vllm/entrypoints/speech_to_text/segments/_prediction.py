@@ -53,7 +53,7 @@ def read_prediction(prediction: str | TranscriptionResult) -> Draft:
             answer = {"duration": 0, "segments": json.loads(text).get("segments")}
             return Draft(SavedTranscript.from_dict(answer).segments)
         if _SUBTITLES.match(text):
-            return Draft(_read_cues(text), is_text=True)
+            return Draft(_read_cues("\n".join(text.splitlines())), is_text=True)
     except (
         ValueError,
         OverflowError,
