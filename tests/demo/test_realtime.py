@@ -104,6 +104,19 @@ def test_the_size_of_packets_changes_nothing(streaming_server, encoding, rate, s
     assert results[0] == results[1]
 
 
+@pytest.mark.parametrize("rate", [16000, 44100, 48000])
+def test_a_browser_sends_pcm_at_its_own_rate(streaming_server, rate):
+    offered = ["realtime", "openai-insecure-api-key.none"]
+    with open_socket(streaming_server, subprotocols=offered) as socket:
+        assert socket.subprotocol == "realtime"
+        update(socket, format={"type": "audio/pcm", "rate": rate})
+        # OpenAI's own types know only 24 kHz.
+        session = read_until(socket, "session.updated", is_openai=False)[-1]["session"]
+        assert session["audio"]["input"]["format"]["rate"] == rate
+        append(socket, sample_bytes(rate))
+        assert turns(finish(socket)) == TURNS
+
+
 def test_an_empty_commit_completes_an_empty_item(socket):
     events = finish(socket)
     assert transcripts(events) == [""] and not of_kind(events, "error")

@@ -83,6 +83,14 @@ class TestGuards:
         with pytest.raises(InvalidStatus, match="401"):
             open_socket(guarded, additional_headers=headers)
 
+    def test_a_browsers_key_opens_the_socket_and_is_not_logged(self, guarded):
+        key = "openai-insecure-api-key."
+        with pytest.raises(InvalidStatus, match="401"):
+            open_socket(guarded, subprotocols=["realtime", key + "wrong"])
+        with open_socket(guarded, subprotocols=["realtime", key + "secret"]) as socket:
+            read_until(socket, "session.created")
+        assert key not in guarded.log
+
     def test_a_full_server_refuses_until_a_session_ends(self, guarded, socket):
         update(socket)
         read_until(socket, "session.updated")

@@ -11,6 +11,7 @@ from .protocol import AudioFormat, AudioInput, EventError, Session
 
 _INPUT = "session.audio.input"
 _RATES = {"audio/pcm": 24000, "audio/pcmu": 8000, "audio/pcma": 8000}
+_PCM_RATES = range(8000, 192_001)
 VLLM_RATE = 16000
 
 # OpenAI has no turn detection for these models, so clients commit and leave it on.
@@ -35,9 +36,9 @@ class SessionSettings:
         return replace(self, model=name, detects_turns=self.detects_turns and has_turns)
 
     def _with_format(self, format: AudioFormat) -> Self:
-        rate = _RATES[format.type]
-        if format.rate not in (None, rate):
-            message = f"The rate of {format.type} must be {rate}."
+        rate = _RATES[format.type] if format.rate is None else format.rate
+        if rate not in (_PCM_RATES if format.type == "audio/pcm" else [8000]):
+            message = "The rate must be 8000 for G.711, and 8000 to 192000 for PCM."
             raise EventError("invalid_value", message, f"{_INPUT}.format.rate")
         return replace(self, encoding=format.type, rate=rate)
 

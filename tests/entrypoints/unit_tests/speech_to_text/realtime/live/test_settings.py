@@ -66,7 +66,9 @@ def test_a_bad_event_is_refused_briefly_and_by_name(message, code, param):
     ("update", "param"),
     [
         ({"format": {"type": "audio/opus"}}, "format.type"),
-        ({"format": {"type": "audio/pcm", "rate": 48000}}, "format.rate"),
+        ({"format": {"type": "audio/pcm", "rate": 0}}, "format.rate"),
+        ({"format": {"type": "audio/pcm", "rate": 192001}}, "format.rate"),
+        ({"format": {"type": "audio/pcmu", "rate": 16000}}, "format.rate"),
         ({"transcription": None}, "transcription"),
         ({"transcription": {"keywords": "A,B"}}, "transcription.keywords"),
         ({"transcription": {"temperature": 1}}, "transcription.temperature"),
