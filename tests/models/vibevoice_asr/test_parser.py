@@ -97,6 +97,13 @@ def test_cut_off_anywhere_keeps_what_was_said():
         ("", []),
         ('[{"Start":0,"End":2,"Content":"[Music]"}]', [(0, 2, None, "[Music]")]),
         ('[{"Start":0,"End":2,"Speaker":null,"Content":" a "}]', [(0, 2, None, "a")]),
+        *(
+            (
+                f'[{{"Start":0,"End":2,"Speaker":{id},"Content":"a"}}]',
+                [(0, 2, None, "a")],
+            )
+            for id in ('"N/A"', "N/A", '"n/a"', '"Unknown"', '"none"', '"?"', '""', -1)
+        ),
         ('[{"Start":0,"End":2,"Speaker":0,"Content":""}]', []),
         (
             '[{"Start time":"1.5","End time":"0:02.5","Speaker ID":"A","Content":"a"}]',

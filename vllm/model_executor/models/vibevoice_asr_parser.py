@@ -64,6 +64,10 @@ _UNPRINTABLE = re.compile(r"(?![\t\n])[\p{Cc}\p{Cs}]")
 _SPOKEN = re.compile(r"[\p{L}\p{N}]")
 # Such as `[Music]`.
 _ONLY_TAGS = re.compile(r"(?:\[[\p{L} _/&,-]{1,32}\][\s.,]*)+")
+# What the model writes where it has no speaker's id.
+_NO_SPEAKER = re.compile(
+    r"\W*(?:n/?a|null|nil|none|nan|unknown|undefined|false)?\W*|-1", re.IGNORECASE
+)
 # A segment past the recording's end that grows this long will never close.
 _MAX_WITHHELD_WORDS = 1000
 
@@ -348,7 +352,7 @@ class VibeVoiceAsrSegmentParser:
 
     def _emit(self, draft: _Draft, following: ClaimedTimes) -> None:
         text, speaker = draft.text, draft.fields.get("speaker")
-        if speaker in ("", "null", "None") or _ONLY_TAGS.fullmatch(text):
+        if _NO_SPEAKER.fullmatch(speaker or "") or _ONLY_TAGS.fullmatch(text):
             speaker = None
         start, end = self._timeline.place(draft.times, following)
         self._events.append(Segment(start, end, speaker, text, self._offset))
