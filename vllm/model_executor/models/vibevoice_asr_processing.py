@@ -72,7 +72,6 @@ class VibeVoiceAsrDataParser(MultiModalDataParser):
         samples = np.asarray(samples)
         if not samples.size:
             raise VLLMValidationError("The audio has no samples.", parameter="audio")
-
         longest = LongestRecording.of(self._model_config)
         seconds = max(samples.shape) / (rate or self._sampling_rate)
         if round(seconds * self._sampling_rate) > longest.samples:
@@ -81,11 +80,12 @@ class VibeVoiceAsrDataParser(MultiModalDataParser):
                 f"limit is set by {longest.setting}.",
                 parameter="audio",
             )
+        if samples.dtype.kind == "u":  # Silence is the middle of the range.
+            samples = samples - np.float32(np.iinfo(samples.dtype).max // 2 + 1)
         samples = samples.astype(np.float32, copy=False)
         if samples.ndim == 2:
             samples = mix_to_mono(min(samples, samples.T, key=len))
-        mono = normalize_audio(samples, AudioSpec(target_channels=1))
-        return np.asarray(mono), rate
+        return np.asarray(normalize_audio(samples, AudioSpec(target_channels=1))), rate
 
     def _parse_audio_data(self, data: Any) -> ModalityDataItems[Any, Any] | None:
         # Items that miss the processor cache come here a second time.

@@ -164,6 +164,13 @@ def test_loudness_is_transformers_in_float32(processor, audio):
     torch.testing.assert_close(waveform(processor, audio), expected)
 
 
+@pytest.mark.parametrize(("dtype", "silence"), [(np.uint8, 128), (np.uint16, 32768)])
+def test_unsigned_samples_are_centred(processor, dtype, silence):
+    signed = np.random.default_rng(0).integers(-100, 100, 9000)
+    actual = waveform(processor, (signed + silence).astype(dtype))
+    torch.testing.assert_close(actual, waveform(processor, signed / 128))
+
+
 @pytest.mark.parametrize("rate", [8000, 22050, 44100, 48000, 96000])
 @pytest.mark.parametrize("layout", ["mono", "channels first", "channels last", "int16"])
 def test_resampling_is_librosas(processor, rate, layout):
