@@ -5,9 +5,11 @@
 import errno
 import io
 import struct
+import struct
 import threading
 import tracemalloc
 from functools import cache
+from itertools import pairwise
 from itertools import count
 
 import av
@@ -136,6 +138,37 @@ def test_long_jump_in_a_broadcast_is_a_hole_only_under_a_picture(video_s, second
 def test_only_a_lasting_jump_moves_the_clock(timestamps, starts):
     pieces = place((Piece(time, 1) for time in timestamps), 0, None)
     assert [piece.start for piece in pieces] == pytest.approx(starts)
+
+
+def crc(data, polynomial, bits):
+    value = 0
+    for bit in np.unpackbits(np.frombuffer(data, np.uint8)).tolist():
+        value = (value << 1 ^ polynomial * (value >> bits - 1 ^ bit)) % 2**bits
+    return value.to_bytes(bits // 8, "big")
+
+
+@pytest.mark.parametrize("flagged", [0, 1])
+@pytest.mark.parametrize("states_length", [0, 1])
+def test_flac_with_blocks_of_several_sizes(flagged, states_length):
+    samples = (beeps(1, 2.5, seconds=3) * 32767).astype(">i2")
+    # Mono and 16 bits, in blocks of 1,000 and 2,000 samples that are not compressed.
+    info = RATE << 44 | 15 << 36 | len(samples) * states_length
+    data = b"fLaC\x80\0\0\x22" + struct.pack(">HH6xQ16x", 1000, 2000, info)
+    edges = np.cumsum([0, *[2000, 1000] * 16]).tolist()
+    for first, last in pairwise(edges):
+        number = chr(first).encode()
+        header = bytes([0xFF, 0xF8 + flagged, 0x75, 0x08]) + number
+        header += struct.pack(">H", last - first - 1)
+        frame = header + crc(header, 0x07, 8) + b"\2" + samples[first:last].tobytes()
+        data += frame + crc(frame, 0x8005, 16)
+    assert_reads(data, 1, 2.5, slack=0.01)
+
+
+@pytest.mark.parametrize("name", ["mkv", "webm"])
+def test_timestamps_past_the_stated_length_are_not_believed(name):
+    data = write(name, retime=lambda time: time + 90_000 * (time > 3))
+    at = data.index(b"\x44\x89\x88") + 3  # Matroska's Duration, in milliseconds.
+    assert_reads(data[:at] + struct.pack(">d", 6000) + data[at + 8 :], 1, 5)
 
 
 def test_hole_is_refused_before_it_costs_memory():

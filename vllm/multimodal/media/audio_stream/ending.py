@@ -49,6 +49,15 @@ def stated_duration(container: "InputContainer") -> float:
     return max(durations, default=(container.duration or 0) / 1e6)
 
 
+def _is_length_guessed(
+    file: FileRange, container: "InputContainer", extent: Extent
+) -> bool:
+    """With no stated length, FFmpeg gives the one that follows from the bit rate."""
+    codecs = filter(None, (stream.codec_context for stream in container.streams))
+    size = stated_duration(container) * sum(c.bit_rate or 0 for c in codecs) / 8
+    return 0.98 * (file.size - extent.first_byte) <= size <= 1.01 * file.size
+
+
 def is_cut_off(file: FileRange, container: "InputContainer", extent: Extent) -> bool:
     name = container.format.name
     head = file.read_at(0, 8)
@@ -64,14 +73,11 @@ def is_cut_off(file: FileRange, container: "InputContainer", extent: Extent) -> 
     if name in ("mpeg", "aac", "ac3", "eac3"):
         return False  # They state no length.
 
-    stated = stated_duration(container)
-    # With no stated length, FFmpeg guesses the one that the bit rate gives.
-    codecs = filter(None, (stream.codec_context for stream in container.streams))
-    size = stated * sum(codec.bit_rate or 0 for codec in codecs) / 8
-    if 0.98 * (file.size - extent.first_byte) <= size <= 1.01 * file.size:
+    if _is_length_guessed(file, container, extent):
         return False
     # The last picture of a video may stand for a while.
-    return stated - extent.seconds > (2.0 if container.streams.video else 0.5)
+    missing = stated_duration(container) - extent.seconds
+    return missing > (2.0 if container.streams.video else 0.5)
 
 
 def _last_ogg_page(file: FileRange, extent: Extent) -> tuple[int, bool]:

@@ -12,7 +12,7 @@ from vllm.utils.import_utils import PlaceholderModule
 
 from .channels import SILENT_PEAK, to_samples
 from .clock import Piece
-from .ending import is_cut_off, stated_duration, unread_bytes
+from .ending import _is_length_guessed, is_cut_off, stated_duration, unread_bytes
 from .file import FileRange
 from .packets import TAGS, Demuxer
 
@@ -33,6 +33,8 @@ _MIN_DAMAGED_END_S = 0.5
 # In these, each packet states its own rate and channels.
 _FORMATS_THAT_MAY_CHANGE = ("aac", "ac3", "eac3", "mp3", "mpeg", "mpegts")
 _SAMPLE_EVERY = 16
+# A stated length may be rounded, or leave out a codec's padding.
+_STATED_SLACK_S = 2.0
 # Silence decoded from other tracks: at the start, and for each second of this one.
 _LISTENING_S = 600.0
 _LISTENING_RATIO = 16
@@ -196,6 +198,24 @@ class Track:
             int(self.stated_duration_s * (codec.bit_rate or 0) / 8) or self._file.size
         )
 
+    def _is_timestamp_wrong(self, packet: "av.Packet", time: float) -> bool:
+        """Whether the file's header contradicts it."""
+        container = self._container
+        if self._format == "flac":
+            # Early encoders did not flag blocks of several sizes, so FFmpeg takes
+            # the number of a block's first sample for the number of the block.
+            sizes = self._stream.codec_context.extradata or b""
+            is_flagged = bytes(packet).startswith(b"\xff\xf9")
+            if sizes[:2] != sizes[2:4] and not is_flagged:
+                return True
+        start = (self._stream.start_time or 0) * (self._stream.time_base or 0)
+        return (
+            0 < self.stated_duration_s < time - start - _STATED_SLACK_S
+            # The length of a broadcast or a chain is only that of its last clock.
+            and not container.format.flags & cast(int, av.format.Flags.ts_discont.value)
+            and not _is_length_guessed(self._file, container, self._demuxer.extent)
+        )
+
     def _own_packets(self, listen: bool) -> Iterator["av.Packet"]:
         """Notes what the other streams and the skipped bytes say of this track."""
         own, extent = self._stream.index, self._demuxer.extent
@@ -210,6 +230,9 @@ class Track:
             time = times.get(index, 0.0)
             if packet.pts is not None:
                 time = packet.pts * ticks[index]
+            if index == own and self._is_timestamp_wrong(packet, time):
+                packet.pts = packet.dts = None
+                time = extent.seconds
             step, times[index] = time - times.get(index, time), time
             seconds = (packet.duration or 0) * ticks[index]
             extent.seconds = max(extent.seconds, time + seconds)
