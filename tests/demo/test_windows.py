@@ -4,6 +4,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import httpx
 import numpy as np
@@ -135,6 +136,28 @@ def test_channels_that_talk_at_once(server):
     ]
     assert all(speakers) and not speakers[0] & speakers[1]
     assert_stream_equals(server, call, answer, multichannel=True)
+
+
+@pytest.mark.parametrize("leak", [10 ** (-30 / 20), 1], ids=["-30 dB", "equal"])
+def test_each_turn_is_on_one_channel(server, leak):
+    rng = np.random.default_rng(5)
+    talk = meeting.make_meeting(rng, 20, lambda progress: [0, 1])
+    (audio, rate), gains = talk.samples(), [(1, leak), (leak, 1)]
+    stereo = np.zeros((len(audio), 2))
+    for turn in talk.segments:
+        part = slice(round(turn.start * rate), None)
+        stereo[part] = np.outer(audio[part], gains[turn.speaker])
+    answer = meeting.transcribe(
+        server.client,
+        replace(talk, audio=accuracy.encode(stereo)),
+        multichannel=True,
+        known_speaker_names=["0 or Ada", "1 or Grace"],
+        known_speaker_references=meeting.make_references(rng)[:2],
+    )
+    assert [(s["text"], s["speaker"][0], s["channel"]) for s in answer["segments"]] == [
+        (turn.text, str(turn.speaker), turn.speaker * (leak < 1))
+        for turn in talk.segments
+    ]
 
 
 def test_max_completion_tokens_bounds_the_whole(server, talk, whole):

@@ -17,6 +17,7 @@ from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ._source import TranscriptionOptions, WindowPlan
 from .transcriber import Transcriber
+from .transcript._crosstalk import without_crosstalk
 from .transcript.result import TranscriptionResult
 from .transcript.windows import Window, WindowCutter
 
@@ -63,9 +64,10 @@ class Recording:
         is_long = seconds > plan.one_pass_s + _PADDING_S
         self._window_s = plan.window_s
         self._next_s = plan.window_s if is_long else seconds
+        rate = self._transcriber.limits.sample_rate
         self._cutter = WindowCutter(
-            self._blocks,
-            self._transcriber.limits.sample_rate,
+            without_crosstalk(self._blocks, rate) if count > 1 else self._blocks,
+            rate,
             list(range(count)) if self._multichannel else [None],
             plan.window_s,
             0 if is_long else plan.one_pass_s,

@@ -4,8 +4,12 @@
 
 import numpy as np
 import pytest
+from scipy import signal
 
 from vllm.entrypoints.speech_to_text.segments.transcript import TextDelta
+from vllm.entrypoints.speech_to_text.segments.transcript._crosstalk import (
+    without_crosstalk,
+)
 from vllm.entrypoints.speech_to_text.segments.transcript.channels import ChannelMerger
 from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
@@ -18,6 +22,7 @@ from vllm.entrypoints.speech_to_text.segments.transcript.speakers import (
 from vllm.entrypoints.speech_to_text.segments.transcript.windows import (
     Window,
     WindowCutter,
+    split_window,
 )
 from vllm.model_executor.models.interfaces_segments import Segment
 
@@ -61,6 +66,80 @@ def test_windows_end_in_pauses_and_add_up_to_the_recording(seed):
         for before, after in zip(windows, windows[1:]):
             assert before.end == after.start
             assert max(before.audio[-100:].max(), after.audio[:100].max()) < 0.011
+
+
+@pytest.mark.parametrize("noise", [0, 0.03])
+@pytest.mark.parametrize("pause_s", [0.1, 0.25, 0.6])
+def test_cuts_fall_in_short_pauses_between_loud_and_faint_words(pause_s, noise):
+    rng, rate = np.random.default_rng(0), 8000
+    parts = [
+        np.r_[
+            np.full(rng.integers(0.2 * rate, 0.9 * rate), rng.choice([0.08, 1])),
+            np.zeros(int(pause_s * rate)),
+        ]
+        for _ in range(600)
+    ]
+    loudness = np.concatenate(parts)
+    audio = np.hypot(loudness, noise) * rng.standard_normal(len(loudness))
+    cuts = [w.first_sample for w in split_window(Window(audio, rate), 10)][1:]
+    assert len(cuts) > 30 and not loudness[cuts].any()
+
+
+def voice(rng, *turns):
+    """30 s with syllables of noise in these stretches."""
+    times = np.arange(30 * 8000) / 8000
+    is_on = sum((start <= times) & (times < end) for start, end in turns)
+    syllables = np.abs(np.sin(times * rng.uniform(10, 14))) ** 3
+    return 0.2 * is_on * syllables * rng.standard_normal(len(times))
+
+
+def heard_alone(*channels):
+    audio = np.array(channels, np.float32)
+    blocks = without_crosstalk(np.array_split(audio, 17, axis=1), 8000)
+    return audio, np.hstack(list(blocks))
+
+
+@pytest.mark.parametrize("second_db", [0, -15])
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize(
+    ("leak_db", "delay_s", "echo_s"),
+    [(-30, 0, 0), (-30, 0.2, 0), (-25, 0.005, 0.05), (-45, 0, 0)],
+)
+def test_a_leak_is_silenced_and_people_who_talk_at_once_are_kept(
+    leak_db, delay_s, echo_s, noise, second_db
+):
+    rng = np.random.default_rng(0)
+    turns = [(1, 6), (13, 19)], [(7, 12), (16, 22), (26, 26.4)]
+    voices = [voice(rng, *turns[0]), voice(rng, *turns[1]) * 10 ** (second_db / 20)]
+    path = np.r_[
+        np.zeros(int(delay_s * 8000)), 1, rng.normal(0, 0.05, int(echo_s * 8000))
+    ]
+    leaks = [10 ** (leak_db / 20) * signal.lfilter(path, 1, v) for v in voices]
+    before, after = heard_alone(
+        *(
+            v + leak + rng.normal(0, noise, len(v))
+            for v, leak in zip(voices, leaks[::-1])
+        )
+    )
+    for row, (start, end) in enumerate([(7, 12), (1, 6)]):
+        is_speech = np.abs(voices[row]) > np.abs(voices[row]).max() / 100
+        assert np.array_equal(after[row, is_speech], before[row, is_speech])
+        assert np.std(after[row, start * 8000 : end * 8000]) <= 1.1 * noise
+
+
+@pytest.mark.parametrize(
+    ("gain", "kept"), [(1, 0), (-1, 0), (0.5, 0), (1.05, 0), (2, 1)]
+)
+def test_of_two_copies_the_louder_or_the_first_is_kept(gain, kept):
+    rng = np.random.default_rng(0)
+    sound = voice(rng, (1, 12), (14, 30)) + rng.normal(0, 1e-3, 30 * 8000)
+    before, after = heard_alone(sound, gain * sound, np.zeros_like(sound))
+    assert np.array_equal(after[kept], before[kept]) and not after[1 - kept].any()
+
+
+def test_channels_that_share_nothing_are_left_as_they_are():
+    rng = np.random.default_rng(0)
+    assert np.array_equal(*heard_alone(voice(rng, (0, 30)), voice(rng, (0, 30)) / 100))
 
 
 @pytest.mark.parametrize(("seconds", "whole"), [(0.001, 1), (900, 1), (900.01, 0)])

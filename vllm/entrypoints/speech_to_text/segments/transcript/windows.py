@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.multimodal.audio import find_split_point
 
-_FRAME_S = 0.01
-_PAUSE_FRAMES = 40
+_HOP_S = 0.01
+_PAUSES_S = (0.4, 0.2, 0.08)
+# A longer pause is preferred unless it is over this many times as loud.
+_AS_QUIET = 2.0
 # The least that a cut leaves for the last window.
 _MIN_TAIL_S = 1.0
 _BYTES_PER_SAMPLE = 4
@@ -64,23 +67,22 @@ def rms(audio: np.ndarray) -> float:
 
 
 def find_pause(audio: np.ndarray, sample_rate: int, max_samples: int) -> int:
-    """The middle of the quietest 0.4 s shortly before sample `max_samples`.
-
-    `find_split_point` tries only stretches on a grid, and so misses a pause that
-    is not twice as long as they are.
-    """
+    """The middle of the longest pause shortly before sample `max_samples`."""
     stop = min(max_samples, len(audio) - int(_MIN_TAIL_S * sample_rate))
     stop = max(stop, max_samples // 2)
     # A tenth of the window, but more than a short sentence.
     reach = max(stop // 10, min(5 * sample_rate, stop // 2))
-    hop = max(1, int(_FRAME_S * sample_rate))
-    first = stop - reach // hop * hop
-    energy = np.square(audio[first:stop], dtype=np.float64).reshape(-1, hop).sum(1)
-    if len(energy) < _PAUSE_FRAMES:
+    # Backwards, so that the latest of equal pauses is found.
+    searched = audio[stop - reach : stop][::-1]
+    hop = max(1, int(_HOP_S * sample_rate))
+    sizes = [max(2, int(seconds * sample_rate)) for seconds in _PAUSES_S]
+    if len(searched) <= sizes[0]:
         return stop
-    sums = np.convolve(energy, np.ones(_PAUSE_FRAMES), "valid")
-    latest_quietest = len(sums) - 1 - int(np.argmin(sums[::-1]))
-    return first + (latest_quietest + _PAUSE_FRAMES // 2) * hop
+    middles = [find_split_point(searched, 0, reach, n, hop) + n // 2 for n in sizes]
+    # Where no pause is that long, the quietest stretch has a word in its middle.
+    half = sizes[-1] // 2
+    levels = np.array([rms(searched[at - half : at + half]) for at in middles])
+    return stop - middles[np.argmax(levels <= _AS_QUIET * levels[-1])]
 
 
 def split_window(window: Window, max_seconds: float) -> Iterator[Window]:
