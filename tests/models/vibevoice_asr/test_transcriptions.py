@@ -349,6 +349,8 @@ VOICE = sound(3 * RATE)
 BAD = [
     (known(), "known_speaker_names and known_speaker_references"),
     (known(VOICE, VOICE, names=["Ada", "Ada "]), "known_speaker_names must not"),
+    (known(VOICE, names=["A\0da"]), "known_speaker_names must be free of control"),
+    (known(VOICE, names=["A\u202eda"]), "known_speaker_names must be free of control"),
     (known(VOICE, names=["A" * 65]), "known_speaker_names must each"),
     (known(*["x"] * 17, names="abcdefghijklmnopq"), "known_speaker_names takes"),
     (known("ada.wav"), "known_speaker_references must be data URLs"),

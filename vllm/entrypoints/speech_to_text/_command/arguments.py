@@ -136,7 +136,7 @@ def add_arguments(parser: FlexibleArgumentParser) -> None:
 def get_style(args: argparse.Namespace) -> dict[str, Any]:
     return {
         name: value
-        for name in _STYLE_FLAGS
+        for name in (*_STYLE_FLAGS, "language")
         if (value := getattr(args, name)) is not None
     }
 

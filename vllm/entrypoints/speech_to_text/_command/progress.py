@@ -13,6 +13,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..segments.saved import SavedTranscript
+from ..segments.transcript.words import _CONTROL
 
 _LOG_INTERVAL_S = 30
 
@@ -90,7 +91,10 @@ class Progress:
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    """A file's name may hold control characters, which a terminal would obey."""
+    tqdm.write(
+        _CONTROL.sub(lambda match: ascii(match[0])[1:-1], message), file=sys.stderr
+    )
 
 
 class Report:

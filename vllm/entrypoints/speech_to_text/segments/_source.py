@@ -23,6 +23,7 @@ from ._speakers import SpeakerIds
 from .transcript import TextDelta
 from .transcript.result import TranscriptionResult
 from .transcript.windows import Window
+from .transcript.words import _CONTROL
 
 MIN_WINDOW_S = 5
 _WINDOW_S = 300
@@ -71,6 +72,11 @@ class TranscriptionOptions:
             ),
             ("start", 0 <= self.start < math.inf, "at least 0"),
             ("end", self.end is None or self.end > self.start, "after start"),
+            (
+                "known_speaker_names",
+                not any(map(_CONTROL.search, self.known_speakers)),
+                "free of control characters",
+            ),
         ):
             if not is_valid:
                 raise VLLMValidationError(f"{name} must be {rule}.", parameter=name)

@@ -19,6 +19,7 @@ from .protocol import (
 )
 from .transcript.cues import CueStyle, _shown_name
 from .transcript.result import TranscriptionResult, segment_separator
+from .transcript.words import _printable
 
 FORMAT_VERSION = 1
 
@@ -98,7 +99,7 @@ def to_paragraphs(segments: Sequence[Segment], style: CueStyle) -> str:
     paragraphs: list[str] = []
     last = None
     for segment in segments:
-        if not (text := " ".join(segment.text.split())):
+        if not (text := _printable(segment.text)):
             continue
         if (
             last is not None

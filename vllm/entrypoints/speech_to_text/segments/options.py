@@ -79,6 +79,7 @@ def get_cue_style(request: TranscriptionRequest) -> CueStyle:
     return CueStyle(
         **{name: value for name, value in asked.items() if value is not None},
         names=frozenset(name.strip() for name in request.known_speaker_names),
+        language=get_language(request),
     )
 
 

@@ -26,6 +26,7 @@ from .transcript import FinishReason
 from .transcript._retiming import StoredWord, attach_words
 from .transcript.cues import CueStyle
 from .transcript.result import TranscriptionResult
+from .transcript.words import _CONTROL
 
 _logger = init_logger(__name__)
 
@@ -169,6 +170,8 @@ class SavedTranscript(TranscriptionResult):
                 raise ValueError(f"There is no speaker {old!r}, only {self.speakers}.")
             if not name:
                 raise ValueError(f"The new name of speaker {old!r} is empty.")
+            if _CONTROL.search(name):
+                raise ValueError(f"The new name {name!r} has a control character.")
         segments = [
             replace(s, speaker=new.get(s.speaker or "", s.speaker))
             for s in self.segments
@@ -183,7 +186,8 @@ class SavedTranscript(TranscriptionResult):
     def format(self, format: str, **style: Any) -> str:
         """The transcript in one of `FORMATS`, as a server would write it.
 
-        `style` takes `max_line_width`, `max_line_count` and `speaker_labels`.
+        `style` takes `max_line_width`, `max_line_count`, `speaker_labels` and
+        `language`.
         """
         cues = CueStyle(**style, names=frozenset(self.known_speaker_names))
         match format:

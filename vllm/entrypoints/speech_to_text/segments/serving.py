@@ -108,9 +108,11 @@ class SegmentServing(OpenAIServingTranscription):
         trace_headers = None
         if raw_request:
             trace_headers = await self._get_trace_headers(raw_request.headers)
+        # The client may choose the id, and it is logged.
+        request_id = f"{self.task_type}-{self._base_request_id(raw_request)}"
         return Engine.of(
             self.engine_client,
-            f"{self.task_type}-{self._base_request_id(raw_request)}",
+            request_id.encode("unicode_escape").decode(),
             partial(self._log_inputs, lora_request=lora_request),
             lora_request=lora_request,
             trace_headers=trace_headers,

@@ -11,7 +11,7 @@ import regex as re
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.utils.import_utils import PlaceholderModule
 
-from .transcript.cues import CueStyle, make_cues
+from .transcript.cues import Cue, CueStyle, make_cues
 
 try:
     import srt
@@ -35,6 +35,12 @@ _SRT_MARKUP = re.compile(
 _WHOLE_SEGMENTS = CueStyle(max_line_width=0)
 
 
+def _text(cue: Cue) -> str:
+    """Neither format can state a direction, and libass assumes left to right."""
+    embedded = "\N{RIGHT-TO-LEFT EMBEDDING}{}\N{POP DIRECTIONAL FORMATTING}".format
+    return "\n".join(map(embedded, cue.lines) if cue.right_to_left else cue.lines)
+
+
 def to_srt(segments: Sequence[Segment], style: CueStyle = _WHOLE_SEGMENTS) -> str:
     """With no `style`, each segment is one cue."""
     subtitles = [
@@ -42,7 +48,7 @@ def to_srt(segments: Sequence[Segment], style: CueStyle = _WHOLE_SEGMENTS) -> st
             number,
             timedelta(milliseconds=cue.start),
             timedelta(milliseconds=cue.end),
-            _SRT_MARKUP.sub("\\g<0>\N{WORD JOINER}", "\n".join(cue.lines)),
+            _SRT_MARKUP.sub("\\g<0>\N{WORD JOINER}", _text(cue)),
         )
         for number, cue in enumerate(make_cues(segments, style), 1)
     ]
@@ -58,6 +64,6 @@ def to_vtt(segments: Sequence[Segment], style: CueStyle = _WHOLE_SEGMENTS) -> st
             for t in (cue.start, cue.end)
         )
         voice = f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
-        text = html.escape("\n".join(cue.lines), quote=False)
+        text = html.escape(_text(cue), quote=False)
         captions.append(webvtt.Caption(begins, ends, voice + text))
     return webvtt.WebVTT(captions=captions).content

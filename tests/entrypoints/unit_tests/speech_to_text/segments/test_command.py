@@ -97,3 +97,8 @@ async def test_inputs_are_taken_only_as_others_finish():
     async with aclosing(as_finished(work, inputs, 2)) as results:
         assert [await anext(results) for _ in range(5)] == [1, 2, 3, 4, 5]
     assert taken == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_files_name_cannot_steer_the_terminal(capsys):
+    progress.Report().fail("a\x1b[2J\nb.wav", "It is empty.")
+    assert capsys.readouterr().err == "a\\x1b[2J\\nb.wav: failed: It is empty.\n"

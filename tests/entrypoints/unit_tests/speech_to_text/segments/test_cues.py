@@ -220,3 +220,50 @@ def test_labels(speaker, style, expected):
 def test_impossible_limits_are_refused(limits):
     with pytest.raises(ValueError, match="max_line_"):
         CueStyle(*limits)
+
+
+@pytest.mark.parametrize(
+    ("language", "before", "after"),
+    [
+        (None, "Bringt bitte alle etwas zu essen mit, z.", "B. Kuchen oder Salat."),
+        (None, "Bringt bitte alle etwas zu essen mit, z. B.", "Kuchen oder Salat."),
+        (None, "Wir sehen uns dann alle wieder am 3.", "Tag der langen Reise."),
+        (None, "Wir sehen uns dann wieder Montag, 3.", "Oktober, in der Stadt."),
+        (None, "Vi ses alle sammen igjen her den 17.", "mai klokken ti."),
+        (None, "It was written long ago by J. R.", "Tolkien in Oxford."),
+        (None, "The book was written long ago by J.R.", "Tolkien in Oxford."),
+        (None, "Эту книгу давно написал Л. Н.", "Толстой в своём имении."),
+        ("it-IT", "Ieri sera abbiamo parlato con il dott.", "Bianchi del lavoro."),
+        ("en", "Yesterday we spoke at length with Capt.", "Miller about the ship."),
+    ],
+)
+@pytest.mark.parametrize("width", [32, 42])
+def test_no_line_ends_at_an_abbreviation(language, before, after, width):
+    segment = timed(0, f"{before} {after}")
+    lines = texts([segment], language=language, max_line_width=width, max_line_count=1)
+    assert len(lines) > 1 and not any(line.endswith(".") for line in lines[:-1])
+
+
+@pytest.mark.parametrize(
+    ("language", "sentence"),
+    [
+        (None, "In the end the total came to 42."),
+        (None, "Nobody was as surprised as I."),
+        ("en", "For the moment that was really all."),
+        ("de", "Das alles liegt doch nur an mir."),
+        ("no such/language@", "And so we all went back home."),
+    ],
+)
+def test_a_short_last_word_still_ends_its_sentence(language, sentence):
+    segment = timed(0, f"{sentence} We went on talking for a while.")
+    style = {"language": language, "max_line_count": 1, "speaker_labels": False}
+    assert texts([segment], **style)[0] == sentence
+
+
+@pytest.mark.parametrize("space", "\u00a0\u202f\u2007")
+@pytest.mark.parametrize("width", [0, *range(12, 30)])
+def test_no_break_spaces_hold_a_word_together(space, width):
+    number = space.join(["2", "500", "000"])
+    segment = timed(0, f"La ville compte environ {number} habitants cette année.")
+    assert f" {number}" in [word.text for word in segment.words]
+    assert any(number in cue for cue in texts([segment], max_line_width=width))

@@ -95,6 +95,8 @@ def test_renaming_names_and_joins_speakers(tmp_path):
     assert transcript.speakers == ["Ada", "0"]
     with pytest.raises(ValueError, match="no speaker '1'"):
         transcript.rename({1: "Bob"})
+    with pytest.raises(ValueError, match="control character"):
+        transcript.rename({0: "B\0b"})
 
 
 @pytest.mark.parametrize(

@@ -111,3 +111,34 @@ def test_a_width_of_zero_gives_a_labelled_cue_for_each_segment():
 def test_labels_can_be_turned_off(write, width):
     style = CueStyle(width, speaker_labels=False)
     assert write([Segment(0, 1, "Ana", "Hi")], style).strip().endswith("000\nHi")
+
+
+@pytest.mark.parametrize("width", [0, 42])
+@pytest.mark.parametrize("control", "\0\a\b\x1b\x7f\x85\x9b\u2028\u202e\u2067\ud800")
+@pytest.mark.parametrize(("write", "format"), [(to_srt, "srt"), (to_vtt, "webvtt")])
+def test_no_control_character_is_written(write, format, control, width):
+    segments = [Segment(n, n + 1, f"A{control}B", f"c{control}d") for n in (0, 2)]
+    file = write(segments, CueStyle(width))
+    assert control not in file and "A B" in file and "c d" in file
+    with av.open(io.BytesIO(file.encode()), format=format) as container:
+        assert sum(packet.size > 0 for packet in container.demux()) == 2
+
+
+@pytest.mark.parametrize("width", [0, 20])
+@pytest.mark.parametrize("write", [to_srt, to_vtt])
+@pytest.mark.parametrize(
+    ("text", "right_to_left"),
+    [
+        ("אני עובד עם Python כל יום בעבודה.", True),
+        ("Python היא שפה טובה מאוד למתחילים.", True),
+        ("אני ב Google Cloud Platform", True),
+        ("أنا أعمل مع Python كل يوم في المكتب.", True),
+        ("She said שלום and walked out of the room.", False),
+        ("123 456", False),
+    ],
+)
+def test_each_line_states_its_direction(text, right_to_left, write, width):
+    file = write([Segment(0, 9, None, text)], CueStyle(width))
+    for cue in pysubs2.SSAFile.from_string(file):
+        for line in cue.plaintext.splitlines():
+            assert (line[0] + line[-1] == "\u202b\u202c") == right_to_left

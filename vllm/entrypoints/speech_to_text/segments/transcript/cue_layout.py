@@ -38,7 +38,7 @@ _RUN_ON_COST = 3.0
 # Words that belong with the next one, with the one before, and that open a phrase.
 _LEANS_FORWARD = re.compile(
     r"an?|the|my|your|his|its|our|their|of|to|in|on|at|by|for|from|with|into|if"
-    r"|(?:and|or|but|so),?|I|we|they|he|she|(?:Mrs?|Ms|Dr|Prof)\.|.*\d"
+    r"|(?:and|or|but|so),?|I|we|they|he|she|.*\d"
     r"|.*の|[在把被从從对對和与與跟给給很这這那每]|การ|ความ|ที่|จะ|ไม่|ของ|ใน|และ",
     re.IGNORECASE,
 )
@@ -85,7 +85,8 @@ def _break_costs(
     costs = [0.0]
     for i, (before, after) in enumerate(pairwise(words), 1):
         cost = _BREAK_COSTS[boundaries[i]]
-        if _LEANS_FORWARD.fullmatch(before.text):
+        is_shortened = boundaries[i] == Boundary.WORD and before.text.endswith(".")
+        if is_shortened or _LEANS_FORWARD.fullmatch(before.text):
             cost += _SPLIT_PHRASE_COST
         elif boundaries[i] == Boundary.WORD:
             if _OPENS_PHRASE.fullmatch(after.text):
@@ -110,13 +111,20 @@ class Layout:
     An `indent` is the columns that a label and its space take on the first line.
     """
 
-    def __init__(self, words: Sequence[CueWord], width: int, line_count: int) -> None:
+    def __init__(
+        self,
+        words: Sequence[CueWord],
+        width: int,
+        line_count: int,
+        language: str | None = None,
+    ) -> None:
         self.words = words
         self._width = width
         self._line_count = line_count
         boundaries = [Boundary.SENTENCE] * (len(words) + 1)
         for i, (a, b) in enumerate(pairwise(words), 1):
-            boundaries[i] = boundary_between(a.text, " " * b.spaced + b.text)
+            before, following = words[max(0, i - 2)].text, " " * b.spaced + b.text
+            boundaries[i] = boundary_between(a.text, following, before, language)
             if _LEANS_FORWARD.fullmatch(a.text):
                 boundaries[i] = Boundary.WORD
         self._ends_sentence = [kind == Boundary.SENTENCE for kind in boundaries]

@@ -13,7 +13,7 @@ from vllm.model_executor.models.interfaces_segments import Segment
 
 from .cue_layout import MAX_CUE_MS, MIN_CUE_MS, CueWord, Layout, fit_words
 from .word_times import estimate_word_times
-from .words import columns
+from .words import _printable, columns, split_words
 
 MIN_LINE_WIDTH = 8
 
@@ -23,6 +23,7 @@ _LINGER_MS = 400
 _FLICKER_MS = 300
 """A shorter gap between two cues is closed."""
 _SHORTEST_LABEL = len("A…: ")
+_STRONG_LETTER = re.compile(r"([\p{Bidi_Class=R}\p{Bidi_Class=AL}])|\p{L}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,8 @@ class CueStyle:
     names: frozenset[str] = frozenset()
     """Speakers that are shown as they are. Others that are all digits are shown as
     "Speaker N"."""
+    language: str | None = None
+    """If it is known, no cue ends at one of its abbreviations."""
 
     def __post_init__(self) -> None:
         if self.max_line_width and self.max_line_width < MIN_LINE_WIDTH:
@@ -51,6 +54,7 @@ class Cue:
     speaker: str | None
     """The name to show, if any."""
     lines: list[str]
+    right_to_left: bool = False
 
 
 @dataclass(slots=True)
@@ -61,6 +65,7 @@ class _Turn:
     speaker: str | None
     start: int
     end: int
+    right_to_left: bool
     interleaved: bool = False
     """Whether another speaker's cues may come between its own."""
 
@@ -70,17 +75,24 @@ def _milliseconds(seconds: float) -> int:
 
 
 def _shown_name(speaker: str | None, style: CueStyle) -> str | None:
-    name = " ".join((speaker or "").split())
+    name = _printable(speaker or "")
     if not name or not style.speaker_labels:
         return None
     return f"Speaker {name}" if name.isdigit() and speaker not in style.names else name
+
+
+def _is_right_to_left(text: str) -> bool:
+    """Whether most words are. The first word outweighs two others."""
+    letters = filter(None, map(_STRONG_LETTER.search, split_words(text)))
+    votes = [1 if letter[1] else -1 for letter in letters]
+    return bool(votes) and sum(votes) + 1.5 * votes[0] > 0
 
 
 def _label(turn: _Turn, room: int) -> str:
     """The speaker's name and a colon, shortened to `room` columns."""
     if turn.speaker is None:
         return ""
-    for name in (turn.speaker, " ".join((turn.segment.speaker or "").split())):
+    for name in (turn.speaker, _printable(turn.segment.speaker or "")):
         if columns(name) < room:
             return f"{name}:"
     # The middle goes, since names often differ only at their end.
@@ -101,9 +113,10 @@ def _plan_turns(segments: Sequence[Segment], style: CueStyle) -> list[_Turn]:
             _shown_name(s.speaker, style),
             _milliseconds(s.start),
             _milliseconds(s.end),
+            _is_right_to_left(s.text),
         )
         for s in sorted(segments, key=lambda segment: segment.start)
-        if s.text.strip()
+        if _printable(s.text)
     ]
     latest: dict[str | None, _Turn] = {}
     for i, turn in enumerate(turns):
@@ -148,7 +161,7 @@ def _cue_words(turn: _Turn) -> list[CueWord]:
     )
     words, spaced = [], False
     for word, span in zip(timed, times.round().astype(int).reshape(-1, 2).tolist()):
-        if text := " ".join(word.text.split()):
+        if text := _printable(word.text):
             words.append(CueWord(text, spaced or word.text[0].isspace(), *span))
         spaced = word.text[-1:].isspace()
     return words
@@ -203,7 +216,7 @@ def _draft_cues(turn: _Turn, changes: bool, style: CueStyle) -> Iterator[_Draft]
     label = _label(turn, room) if labelled else ""
     indent = columns(label) + 1 if label else 0
 
-    layout = Layout(words, width, style.max_line_count)
+    layout = Layout(words, width, style.max_line_count, style.language)
     if turn.end - turn.start <= MAX_CUE_MS and layout.lines(0, len(words), indent):
         yield _Draft(turn.start, turn.end, turn, label, layout, 0, len(words))
         return
@@ -216,10 +229,9 @@ def _whole_segment(segment: Segment, style: CueStyle, labels_in_text: bool) -> C
     # A cue must last a while, and a blank line would end it.
     end = max(1, _milliseconds(segment.end))
     start = min(end - 1, _milliseconds(segment.start))
-    name, text = _shown_name(segment.speaker, style), " ".join(segment.text.split())
-    return Cue(
-        start, end, name, [f"{name}: {text}" if name and labels_in_text else text]
-    )
+    name, text = _shown_name(segment.speaker, style), _printable(segment.text)
+    line = f"{name}: {text}" if name and labels_in_text else text
+    return Cue(start, end, name, [line], _is_right_to_left(text))
 
 
 def make_cues(
@@ -254,5 +266,6 @@ def make_cues(
         lines = draft.layout.lines(draft.first, draft.last, indent)
         assert lines is not None
         lines[0] = f"{label} {lines[0]}".strip()
-        cues.append(Cue(draft.start, draft.end, speaker, lines))
+        direction = draft.turn.right_to_left
+        cues.append(Cue(draft.start, draft.end, speaker, lines, direction))
     return cues

@@ -4,6 +4,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import lru_cache
 
 import regex as re
 
@@ -26,14 +27,34 @@ _UNSPACED = (
 )
 _MAY_DIVIDE = re.compile(rf"[{_UNSPACED}—…]")
 _DIVIDES = re.compile(rf"(?<=[{_UNSPACED}—…]\p{{P}}*)|(?=\p{{P}}*[{_UNSPACED}])")
+_NO_BREAK = r"\u00a0\u2007\u202f"
 # ICU's time to find phrases grows with the square of the text's length.
-_TOKEN = re.compile(r"(\s*)(\S(?:(?=\S)\X){0,400})")
+_TOKEN = re.compile(rf"(\s*)(\S(?:(?=\S|[{_NO_BREAK}]\S)\X){{0,400}})")
+# Control characters, line separators, and what sets the direction of other text.
+_CONTROL = re.compile(r"[\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069]")
+_SPACES = re.compile(rf"\s{{2,}}|[^\S{_NO_BREAK}]")
 _SPOKEN = re.compile(r"[\p{L}\p{N}]")
 _OPENS = re.compile(r"\s+[\p{Ps}\p{Pi}¿¡]+")
 
 _SENTENCE_END = re.compile(r"[\p{Sentence_Terminal}…][^\p{L}\p{N}]*$")
 _CLAUSE_END = re.compile(r"[\p{Terminal_Punctuation}—–)\]）][^\p{L}\p{N}]*$|-$")
-_ABBREVIATION = re.compile(r"\W*(?:(?:\p{L}\.){2,}|(?:Mrs?|Ms|Dr|Prof|St|vs)\.)")
+# In any language: initials, and abbreviations that seldom end a sentence.
+_ABBREVIATION = re.compile(
+    r"(?:^|[\s\p{Ps}\p{Pi}\"-])(?:(?:\p{L}\.){2,}|(?:(?![Iя])\p{Lu}|[^\P{Ll}aeiouyàéèя]"
+    r"|Mrs?|Ms|Dra?|Prof|St|vs|Sra?|Mme|Mlle|Hr|Fr|Nr|bzw|ca|ggf|vgl|inkl|evtl|проф|ул"
+    r")\.)$"
+)
+_ORDINAL = re.compile(r"\W*\d{1,3}\.")
+# German capitalises its nouns, so only these words tell an ordinal from a last word.
+_BEFORE_ORDINAL = re.compile(
+    r"[ai]m|[vz][ou]m|zur|beim|ins|de[mnrs]|die|das|ab|bis|seit"
+    r"|(?:[mds]?ein|ihr|unser|jed)e[mnrs]?",
+    re.IGNORECASE,
+)
+_GERMAN_MONTH = re.compile(
+    r"\s*(?:Januar|Jänner|Februar|März|April|Mai|Ju[nl]i|August|Oktober"
+    r"|(?:Sept|Nov|Dez)ember)\b"
+)
 _ENDS_UNSPACED = re.compile(rf"[{_UNSPACED}]$")
 _SPACE_THEN_UNSPACED = re.compile(rf"\s+[{_UNSPACED}]")
 
@@ -88,10 +109,46 @@ def split_words(text: str) -> list[str]:
     return [text[a:b] for a, b in zip(starts, [*starts[1:], len(text)])]
 
 
-def boundary_between(word: str, following: str) -> Boundary:
+def _printable(text: str) -> str:
+    """The text on one line, with single spaces. No-break spaces are kept."""
+    return _SPACES.sub(" ", _CONTROL.sub(" ", text)).strip()
+
+
+@lru_cache(4096)
+def _is_listed(word: str, language: str) -> bool:
+    """Whether CLDR has the word among the language's abbreviations."""
+
+    def goes_on(text: str) -> bool:
+        sentences = breakers.SentenceBreaker(f"A {text} Aa", f"{language}@ss=standard")
+        return len(list(sentences)) == 1
+
+    # ICU also takes any word that merely ends as an abbreviation does.
+    return word.endswith(".") and goes_on(word) and not goes_on(word[1:])
+
+
+def _shortens(before: str, word: str, following: str, language: str | None) -> bool:
+    """Whether the word's full stop is that of an abbreviation or an ordinal."""
+    word = word[-12:].strip()
+    if _ORDINAL.fullmatch(word):
+        return bool(
+            following.lstrip()[:1].islower()
+            or _BEFORE_ORDINAL.fullmatch(before.strip())
+            or _GERMAN_MONTH.match(following)
+        )
+    if _ABBREVIATION.search(word):
+        return True
+    # One language's abbreviations are everyday words of another, so it must be known.
+    code = re.match(r"[a-z]{2,3}\b", (language or "").lower().replace("_", "-"))
+    return bool(code and len(word) > 3 and _is_listed(word, code[0]))
+
+
+def boundary_between(
+    word: str, following: str, before: str = "", language: str | None = None
+) -> Boundary:
+    """`before` is the word before `word`."""
     tail = word[-12:]
     if _SENTENCE_END.search(tail):
-        if _ABBREVIATION.fullmatch(tail):
+        if _shortens(before, word, following, language):
             return Boundary.WORD
         goes_on = following.lstrip()[:1].islower() and tail.endswith((".", "…"))
         return Boundary.CLAUSE if goes_on else Boundary.SENTENCE
