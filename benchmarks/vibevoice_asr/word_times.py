@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""How far word and cue starts are from the truth, for a recording and its segments.
+"""How far word and cue starts are from the truth.
 
-Estimates are measured against a CTC aligner. Then espeak-ng says the same text,
-and both are measured against the times that it reports.
+Readings whose words have labels are measured in several kinds of noise. For any other
+recording the aligner stands in for the truth. Then espeak-ng says the same text, and
+every method is measured against the times that it reports.
 """
 
 import argparse
@@ -25,7 +26,8 @@ from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
 from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
 from vllm.multimodal.media.audio import load_audio
 
-from . import espeak, report
+from . import espeak, report, rooms
+from .forced_alignment import ForcedAlignment
 
 Method = Callable[[Segment, np.ndarray, int], tuple[TimedWord, ...]]
 Starts = dict[int, float]
@@ -132,41 +134,80 @@ def compare(
     return rows
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recording", type=Path)
-    parser.add_argument(
-        "transcript",
-        type=Path,
-        help="JSON whose `segments` have `start`, `end` and `text`, as verbose_json's",
-    )
-    parser.add_argument("--aligner", default="facebook/wav2vec2-base-960h")
-    parser.add_argument("--voice", default="en-us", help="of espeak-ng")
-    parser.add_argument(
-        "--output", type=Path, default=Path("build/benchmarks/word_times")
-    )
-    args = parser.parse_args(argv)
+def in_rooms(
+    recordings: Sequence[Path], methods: dict[str, Method]
+) -> list[report.Row]:
+    """Each reading is one segment."""
+    readings = list(map(rooms.Reading.load, recordings))
+    rng = np.random.default_rng(0)
+    rows = []
+    for name in rooms.rooms(readings):
+        clips, truths = [], []
+        for reading in readings:
+            others = [other for other in readings if other is not reading] or readings
+            heard = rooms.rooms(others)[name](reading, rng)
+            text, seconds = " ".join(heard.sentences), len(heard.audio) / rooms.RATE
+            clips.append(Clip(Segment(0, seconds, "0", text), heard.audio, rooms.RATE))
+            words = text.split()
+            places = accumulate(map(len, words), initial=0)
+            spoken = [at for at, word in zip(places, words) if word[0] != "["]
+            truths.append(dict(zip(spoken, heard.spans[:, 0], strict=True)))
+        timed = {key: time_clips(method, clips) for key, method in methods.items()}
+        rows += compare(f"labels: {name}", truths, timed)
+    return rows
 
-    aligner = CtcAligner(args.aligner)
-    methods: dict[str, Method] = {
-        "By characters": by_characters,
-        "Estimated": estimate_word_times,
-        "Aligned": aligner.align,
-    }
-    clips = read_clips(args.recording, args.transcript)
+
+def without_labels(
+    clips: Sequence[Clip], methods: dict[str, Method], voice: str
+) -> list[report.Row]:
     timed = {name: time_clips(method, clips) for name, method in methods.items()}
     truths = [word_starts(s, aligned_only=True) for s in timed.pop("Aligned")[0]]
     rows = compare("the aligner", truths, timed)
-
     if espeak.is_installed():
-        spoken = [speak(clip.segment.text, args.voice) for clip in clips]
+        spoken = [speak(clip.segment.text, voice) for clip in clips]
         clips = [clip for clip, _ in spoken]
         timed = {name: time_clips(method, clips) for name, method in methods.items()}
         rows += compare("espeak-ng", [starts for _, starts in spoken], timed)
     else:
         print("espeak-ng is not installed, so the aligner itself is not measured.")
+    return rows
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recording", type=Path, nargs="?")
+    parser.add_argument(
+        "transcript",
+        type=Path,
+        nargs="?",
+        help="JSON whose `segments` have `start`, `end` and `text`, as verbose_json's",
+    )
+    parser.add_argument(
+        "--readings", type=Path, nargs="+", default=[], help=rooms.Reading.load.__doc__
+    )
+    parser.add_argument("--aligner", default="facebook/wav2vec2-base-960h")
+    parser.add_argument("--device", default="cpu", help="of the aligner")
+    parser.add_argument("--voice", default="en-us", help="of espeak-ng")
+    parser.add_argument(
+        "--output", type=Path, default=Path("build/benchmarks/word_times")
+    )
+    args = parser.parse_args(argv)
+    if not (args.transcript if args.recording else args.readings):
+        parser.error("Give a recording and its transcript, or --readings.")
+
+    methods: dict[str, Method] = {
+        "By characters": by_characters,
+        "Estimated": estimate_word_times,
+        "Forced alignment": ForcedAlignment(args.aligner, args.device),
+        "Aligned": CtcAligner(args.aligner, args.device).align,
+    }
+    rows = in_rooms(args.readings, methods) if args.readings else []
+    if args.recording:
+        clips = read_clips(args.recording, args.transcript)
+        rows += without_labels(clips, methods, args.voice)
+    names = [path.name for path in (*args.readings, args.recording) if path]
     plotted = ["median (s)", "90th percentile (s)"]
-    report.write(args.output, rows, plotted, recording=args.recording.name)
+    report.write(args.output, rows, plotted, recording=", ".join(names))
 
 
 if __name__ == "__main__":

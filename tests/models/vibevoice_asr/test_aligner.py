@@ -1,18 +1,26 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+import asyncio
+import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
+import httpx
 import numpy as np
 import pytest
+import safetensors.torch
 import soundfile
+import torch
 import transformers
 
 from benchmarks.vibevoice_asr import espeak
 from benchmarks.vibevoice_asr import word_times as benchmark
+from vllm.entrypoints.speech_to_text.segments._aligners import Aligners
 from vllm.entrypoints.speech_to_text.segments.transcript import aligner as module
+from vllm.entrypoints.speech_to_text.segments.transcript._int8 import quantize_wav2vec2
 from vllm.entrypoints.speech_to_text.segments.transcript.aligner import CtcAligner
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
@@ -23,6 +31,7 @@ from vllm.transformers_utils.repo_utils import hf_api
 from ...entrypoints.unit_tests.speech_to_text.segments.test_word_times import (
     check_contract,
 )
+from .server import SMALL, serve
 
 pytestmark = pytest.mark.skip_global_cleanup
 
@@ -33,7 +42,7 @@ TINY = transformers.Wav2Vec2Config(
     num_hidden_layers=1,
     num_attention_heads=1,
     intermediate_size=16,
-    conv_dim=[4] * 7,
+    conv_dim=[16] * 7,
 )
 
 
@@ -55,17 +64,62 @@ def aligner(checkpoint):
     return CtcAligner(checkpoint)
 
 
-@pytest.fixture(scope="module")
-def untrained(tmp_path_factory):
-    """Random weights, which know the letters a, b and c."""
-    folder = tmp_path_factory.mktemp("aligner")
-    vocabulary = folder / "vocab.json"
-    tokens = ["<pad>", "<unk>", "|", *"abc"]
-    vocabulary.write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
-    transformers.Wav2Vec2CTCTokenizer(str(vocabulary)).save_pretrained(folder)
+def save_untrained(folder, alphabets=None, **settings):
+    """Random weights that know a, b and c, or an adapter for each of `alphabets`."""
+    folder.mkdir(exist_ok=True)
+    vocabularies = {
+        name: {token: i for i, token in enumerate(["<pad>", "<unk>", "|", *letters])}
+        for name, letters in (alphabets or {"eng": "abc"}).items()
+    }
+    file = folder / "vocab.json"
+    file.write_text(json.dumps(vocabularies if alphabets else vocabularies["eng"]))
+    language = "eng" if alphabets else None
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(str(file), target_lang=language)
+    tokenizer.save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
-    transformers.Wav2Vec2ForCTC(TINY).save_pretrained(folder)
-    return CtcAligner(str(folder))
+    for name, vocabulary in reversed(vocabularies.items()):
+        torch.manual_seed(0)
+        config = {**TINY.to_diff_dict(), **settings, "vocab_size": len(vocabulary)}
+        model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**config))
+        # It hears its last letter everywhere.
+        model.lm_head.bias.data[-1] = 5
+        if alphabets:
+            own = {key: t.data for key, t in model._get_adapters().items()}
+            safetensors.torch.save_file(own, folder / f"adapter.{name}.safetensors")
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def english(tmp_path_factory):
+    return save_untrained(tmp_path_factory.mktemp("aligner"))
+
+
+@pytest.fixture(scope="module")
+def multilingual(tmp_path_factory):
+    """Built as MMS is."""
+    return save_untrained(
+        tmp_path_factory.mktemp("aligner"),
+        {"eng": "abe", "rus": "абвгя"},
+        adapter_attn_dim=4,
+        do_stable_layer_norm=True,
+        feat_extract_norm="layer",
+        conv_bias=True,
+    )
+
+
+@pytest.fixture(scope="module")
+def untrained(english):
+    return CtcAligner(english)
+
+
+def noise(seconds):
+    return np.random.default_rng(0).standard_normal(int(seconds * 8000), np.float32)
+
+
+def heard(aligner, text):
+    words = aligner.align(Segment(0, 2, "0", text), noise(2), 8000)
+    return [word.text.strip() for word in words if not word.estimated]
 
 
 def errors(segment, words, truth):
@@ -90,28 +144,101 @@ def test_what_is_no_ctc_model_is_refused(tmp_path, make, reason):
 @pytest.mark.parametrize("seconds", [0, 0.001, 0.03, 2, 130])
 @pytest.mark.parametrize("text", ["", "?", "a", "7 aab, 你好 c!", "abc cab " * 400])
 def test_any_text_and_audio_give_words_in_order(untrained, text, seconds):
-    audio = np.random.default_rng(0).standard_normal(int(seconds * 8000), np.float32)
+    audio = noise(seconds)
     segment = Segment(3.0004, 3.0004 + seconds, "0", text)
     check_contract(segment, untrained.align(segment, audio, 8000))
 
 
-def test_the_model_and_the_search_get_bounded_inputs(untrained, monkeypatch):
-    sizes = {"samples": [], "cells": []}
-    listen, align = untrained._listen, module.torchaudio.functional.forced_align
+@pytest.mark.parametrize(
+    ("language", "expected"),
+    [("en", ["e"]), ("ru", ["я"]), ("RU_ru", ["я"]), ("en-GB", ["c"]), (None, ["c"])],
+)
+def test_the_language_chooses_the_aligner(english, multilingual, language, expected):
+    setting = {
+        "en": {"model": multilingual, "adapter": "eng"},
+        "ru": {"model": multilingual, "adapter": "rus"},
+        "en-gb": english,
+        "*": english,
+    }
+    aligner = Aligners(json.dumps(setting), "cpu").choose(language)
+    assert heard(aligner, "c e я [c]") == expected
 
-    def counted_listen(audio):
-        sizes["samples"].append(len(audio))
-        return listen(audio)
 
-    def counted_align(scores, targets, blank):
-        sizes["cells"].append(scores.shape[1] * targets.shape[1])
-        return align(scores, targets, blank=blank)
+def test_a_language_without_an_aligner_gets_none(english):
+    aligners = Aligners(json.dumps({"en": english}), "cpu")
+    assert aligners.choose("en-US") and not aligners.choose("de")
+    assert Aligners(english, "cpu").choose("de")
 
-    monkeypatch.setattr(untrained, "_listen", counted_listen)
-    monkeypatch.setattr(module.torchaudio.functional, "forced_align", counted_align)
-    audio = np.random.default_rng(0).standard_normal(400 * 8000, np.float32)
-    untrained.align(Segment(0, 400, "0", "abc " * 2000), audio, 8000)
-    assert max(sizes["samples"]) <= 20 * 16_000 and max(sizes["cells"]) <= 25e6
+
+def test_adapters_share_their_model(multilingual):
+    base = CtcAligner(multilingual)
+    own = dict(base.with_adapter("rus")._model.named_parameters())
+    copied = {name for name, t in base._model.named_parameters() if own[name] is not t}
+    assert copied == base._model._get_adapters().keys()
+
+
+@pytest.mark.parametrize(
+    ("setting", "device", "cause"),
+    [
+        ('{"en": 1}', "cpu", "VLLM_TRANSCRIPTION_ALIGNER must be a model, or JSON"),
+        ('{"en": {"model": "@", "adaptor": "rus"}}', "cpu", "adaptor"),
+        ('{"en": {"model": "@", "adapter": "deu"}}', "cpu", "no adapter 'deu'"),
+        ("@", "gpu", "VLLM_TRANSCRIPTION_ALIGNER_DEVICE=gpu cannot be used"),
+        ("@", "cuda:99", "VLLM_TRANSCRIPTION_ALIGNER_DEVICE=cuda:99 cannot be used"),
+    ],
+)
+def test_a_wrong_setting_is_refused(multilingual, setting, device, cause):
+    with pytest.raises(ValueError, match=f"(?s){cause}"):
+        Aligners(setting.replace("@", multilingual), device)
+
+
+def test_the_configs_padding_is_not_taken_for_the_blank(tmp_path):
+    aligner = CtcAligner(save_untrained(tmp_path, pad_token_id=5))
+    assert heard(aligner, "a c") == ["c"]
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_vnni"), reason="VNNI")
+@pytest.mark.parametrize("name", ["english", "multilingual"])
+def test_integers_give_nearly_what_floats_do(name, request):
+    model = transformers.AutoModelForCTC.from_pretrained(request.getfixturevalue(name))
+    audio = torch.from_numpy(noise(9))[None]
+    with torch.no_grad():
+        expected = model.base_model(audio).last_hidden_state
+        quantize_wav2vec2(model.base_model)
+        actual = model.base_model(audio).last_hidden_state
+    assert 0 < (actual - expected).norm() < 0.1 * expected.norm()
+
+
+def test_batches_give_the_same_times(english):
+    with mock.patch.object(module, "quantize_wav2vec2"):
+        aligner = CtcAligner(english)
+    work = Segment(0, 40, "0", "abc cab " * 60), noise(40), 8000
+    *calls, expected = aligner.align_in_steps(*work)
+    aligner._batch_size = 4
+    assert len(calls) == 7 and list(aligner.align_in_steps(*work)) == [
+        None,
+        None,
+        expected,
+    ]
+
+
+@pytest.mark.asyncio
+async def test_requests_take_turns_and_a_cancelled_one_stops(english):
+    aligners = Aligners(english, "cpu")
+    aligner = aligners.choose(None)
+
+    def align(seconds):
+        segment = Segment(0, seconds, "0", "abc")
+        return aligners.align(aligner, segment, noise(seconds), 8000)
+
+    with mock.patch.object(aligner, "_listen", wraps=aligner._listen) as listen:
+        long = asyncio.create_task(align(600))
+        await asyncio.create_task(align(2))
+        long.cancel()
+        await align(2)
+    # The long one alone would take a hundred calls.
+    assert listen.call_count < 8
+    assert max(len(call.args[0][0]) for call in listen.call_args_list) < 7 * 16_000
 
 
 @pytest.mark.slow_test
@@ -148,9 +275,7 @@ def test_words_that_are_not_heard_are_estimates(aligner, text):
 
 
 @pytest.mark.slow_test
-def test_windows_join_across_a_long_silence(aligner, monkeypatch):
-    for name, seconds in (("_CHUNK_S", 3), ("_WINDOW_S", 6), ("_REALIGNED_S", 1)):
-        monkeypatch.setattr(module, name, seconds)
+def test_chunks_join_across_a_long_silence(aligner):
     text = f"{TEXT} Later we found a bench. Nothing moved except some ducks and a dog."
     clip, truth = benchmark.speak(text, "en-us")
     cut = truth[benchmark.printed(TEXT)] - 0.05
@@ -172,5 +297,59 @@ def test_the_benchmark_reports_each_method(checkpoint, tmp_path: Path):
     benchmark.main([*files, f"--aligner={checkpoint}", f"--output={tmp_path}/out"])
     rows = json.loads((tmp_path / "out.json").read_text())["rows"]
     medians = {(row["case"], row["contender"]): row["median (s)"] for row in rows}
-    assert len(medians) == 10
+    assert len(medians) == 14
     assert medians["Words, against espeak-ng", "Aligned"] < 0.08
+
+
+@pytest.mark.slow_test
+def test_the_benchmark_measures_readings_in_each_room(checkpoint, tmp_path: Path):
+    sentences, parts, at = [], [], 0.0
+    for text in ("Take a seat.", "Both of us came back.", "So it goes."):
+        audio, rate, starts = espeak.say(text)
+        edges = [at + t for t in (*starts.values(), len(audio) / rate)]
+        words = list(zip(text.split(), edges, edges[1:]))
+        sentences.append({"start": at, "text": text, "words": words})
+        parts.append(audio)
+        at = edges[-1]
+    soundfile.write(tmp_path / "a.wav", np.concatenate(parts), rate)
+    (tmp_path / "a.json").write_text(json.dumps(sentences))
+    flags = [f"--aligner={checkpoint}", f"--output={tmp_path}/out"]
+    benchmark.main([f"--readings={tmp_path}/a.wav", *flags])
+    rows = json.loads((tmp_path / "out.json").read_text())["rows"]
+    medians = {(row["case"], row["contender"]): row["median (s)"] for row in rows}
+    for room in ("Clean", "Bursts of music, with tags"):
+        assert medians[f"Words, against labels: {room}", "Estimated"] < 0.12
+
+
+@pytest.mark.slow_test
+def test_audio_that_waits_for_the_aligner_leaves_room_for_other_requests(
+    checkpoint, scripted_checkpoint
+):
+    env = {
+        "VLLM_TRANSCRIPTION_ALIGNER": json.dumps({"en": checkpoint}),
+        "VLLM_MAX_AUDIO_INFLIGHT_S": "120",
+    }
+    with (
+        serve(scripted_checkpoint, *SMALL, "--dtype=float32", env=env) as server,
+        ThreadPoolExecutor(4) as pool,
+    ):
+
+        def transcribe(seconds, **fields):
+            file = io.BytesIO()
+            soundfile.write(file, noise(seconds) / 10, 8000, format="WAV")
+            return httpx.post(
+                f"{server.url}/v1/audio/transcriptions",
+                files={"file": file},
+                data={"prompt": "Q", **fields},
+                timeout=None,
+            ).raise_for_status()
+
+        subtitles = {"response_format": "srt", "language": "en"}
+        slow = [pool.submit(transcribe, 60, **subtitles) for _ in range(4)]
+        while server.metric("vllm:transcription_uploads_waiting") < 2:
+            assert not any(request.done() for request in slow)
+        # In one line for all, these would come after the third of the four.
+        assert transcribe(3).json()["text"]
+        assert transcribe(3, response_format="srt", language="de").text
+        assert sum(request.done() for request in slow) < 2
+        assert all("Until next time." in request.result().text for request in slow)

@@ -176,6 +176,17 @@ ENDINGS = [
 ]
 
 
+def test_a_clients_request_id_is_logged_without_control_characters(server):
+    httpx.post(
+        f"{server.url}/v1/audio/transcriptions",
+        files={"file": MINUTE},
+        data={"prompt": "Q"},
+        headers={b"X-Request-Id": b"a\x9b2J\tb"},
+        timeout=None,
+    ).raise_for_status()
+    assert r"a\x9b2J\tb: outcome=stop" in server.log
+
+
 @pytest.mark.parametrize(("script", "extra", "reason", "pattern"), ENDINGS)
 def test_every_ending_is_named_and_streams_agree(
     server, script, extra, reason, pattern

@@ -5,12 +5,10 @@
 import errno
 import io
 import struct
-import struct
 import threading
 import tracemalloc
 from functools import cache
-from itertools import pairwise
-from itertools import count
+from itertools import count, pairwise
 
 import av
 import numpy as np

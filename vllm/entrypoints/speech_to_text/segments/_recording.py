@@ -37,6 +37,7 @@ class Recording:
         """`result` gets the duration, and the warnings about the file."""
         transcriber.limits.check_file_size(file.seek(0, io.SEEK_END))
         self._transcriber = transcriber
+        self.admissions = transcriber._admissions(options)
         self._multichannel = options.multichannel
         self._start, self._end = options.start, options.end or math.inf
         self._result = result
@@ -60,7 +61,7 @@ class Recording:
         self.seconds = await self._transcriber.run_decoder(self._reader.measure)
         seconds = max(0, min(self._end, self.seconds) - self._start)
         self.channels = count = self._reader.channels
-        plan = self._transcriber._within_memory(plan, count)
+        plan = self._transcriber._within_memory(plan, count, self.admissions[0])
         is_long = seconds > plan.one_pass_s + _PADDING_S
         self._window_s = plan.window_s
         self._next_s = plan.window_s if is_long else seconds

@@ -167,9 +167,9 @@ class Transcription:
         await exit_stack.enter_async_context(self._places)
         # Each batch queues anew, so other uploads get their turns in between.
         with metrics.waiting.labels(self._model_name).track_inprogress():
-            await exit_stack.enter_async_context(
-                self._transcriber.admission.hold(recording.next_seconds)
-            )
+            for admission in recording.admissions:
+                hold = admission.hold(recording.next_seconds)
+                await exit_stack.enter_async_context(hold)
         self._engine.check_running()
         windows = await recording.next_windows()
         is_whole = recording.finished and len(windows) == 1 and not self._window_count
@@ -197,7 +197,8 @@ class Transcription:
         """Give a window's segments their speakers, and their words times."""
         async for event in self._decoder.name_speakers(events, window):
             if isinstance(event, Segment) and self._options.time_words:
-                yield await self._transcriber.time_words(event, window)
+                language = self._options.language
+                yield await self._transcriber.time_words(event, window, language)
             elif not isinstance(event, PassEnd):
                 yield event
         metrics = get_metrics()

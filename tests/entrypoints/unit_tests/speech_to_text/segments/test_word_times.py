@@ -1,12 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import random
+from itertools import groupby
 
 import numpy as np
 import pytest
+from scipy import signal
 
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
+    find_sounds,
+    spread_words,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.words import split_words
 from vllm.model_executor.models.interfaces_segments import Segment
@@ -52,35 +56,95 @@ def test_words_keep_their_punctuation(words):
     assert split_words("".join(words)) == words
 
 
+def say(text, rng, letter_s=0.07):
+    """A crude voice: vowels buzz, `s` hisses, and other letters are nearly silent.
+    `_` is half a second's pause. Returns the audio, the text, and each word's start."""
+    parts, starts = [], []
+    for word in text.split():
+        if word != "_":
+            starts.append(sum(map(len, parts)) / RATE)
+        for letter, run in groupby(word.lower().strip(".,")):
+            seconds = 0.5 if letter == "_" else letter_s * rng.uniform(0.7, 1.3)
+            size = int(seconds * len(list(run)) * RATE)
+            hertz = np.linspace(*rng.uniform(110, 150, 2), size)
+            buzz = signal.sawtooth(2 * np.pi * hertz.cumsum() / RATE) * np.hanning(size)
+            hiss = np.diff(rng.standard_normal(size + 3), 3)
+            loudness = {"s": 0.01, "_": 0}.get(letter, 0.0005)
+            parts.append(0.3 * buzz if letter in "aeiou" else loudness * hiss)
+    return np.concatenate(parts), " ".join(text.replace("_", "").split()), starts
+
+
+def errors(audio, text, starts):
+    segment = Segment(100, 100 + len(audio) / RATE, "0", text)
+    words = estimate_word_times(segment, audio.astype(np.float32), RATE)
+    check_contract(segment, words)
+    assert all(word.estimated for word in words)
+    return np.abs(
+        [w.start - 100 for w in words if w.text.strip()[-1] != "]"][-len(starts) :]
+        - np.array(starts)
+    )
+
+
+TALK = "Take a seat. _ Both kids ate a big _ _ pasta dish, took a cab. _ _ So it goes."
+
+
 @pytest.mark.parametrize("noise", [0, 0.015])
 @pytest.mark.parametrize(("gain", "offset"), [(1, 0), (0.01, 0), (1, 0.3)])
-def test_words_start_and_end_at_pauses(noise, gain, offset):
-    text = "Good morning to you all. Please sit down, and we can begin."
-    spans = [(1, 2.9), (4, 4.8), (5.3, 6.4)]
-    audio = bursts(spans, 8, noise) * gain + offset
-    words = estimate_word_times(Segment(100, 108, "0", text), audio, RATE)
-    found = [(words[a].start, words[b].end) for a, b in [(0, 4), (5, 7), (8, 11)]]
-    np.testing.assert_allclose(found, np.add(spans, 100), atol=0.03)
-    assert all(word.estimated for word in words)
-
-
-def test_a_pause_without_punctuation_falls_between_words():
-    segment = Segment(0, 6, "0", "one two six ten one two")
-    words = estimate_word_times(segment, bursts([(0, 1.2), (5, 5.8)], 6), RATE)
-    assert (words[3].end, words[4].start) == (1.2, 5)
+@pytest.mark.parametrize("letter_s", [0.04, 0.07, 0.13])
+def test_words_start_when_they_are_said(noise, gain, offset, letter_s):
+    rng = np.random.default_rng(0)
+    audio, text, starts = say(f"_ _ {TALK} _", rng, letter_s)
+    audio = (audio + rng.normal(0, noise, len(audio))) * gain + offset
+    found = errors(audio, text, starts)
+    assert np.median(found) < letter_s and np.percentile(found, 90) < 0.3
 
 
 def test_one_word_is_found_in_a_long_quiet_segment():
-    audio = bursts([(20, 20.4)], 40, noise=0.002)
-    (word,) = estimate_word_times(Segment(0, 40, "0", "Yes."), audio, RATE)
-    assert (word.start, word.end) == (20, 20.4)
+    rng = np.random.default_rng(0)
+    audio, text, starts = say("_ " * 40 + "Okay." + " _" * 40, rng)
+    assert errors(audio + rng.normal(0, 0.002, len(audio)), text, starts) < 0.1
 
 
 def test_a_click_does_not_make_the_speech_a_pause():
-    audio = bursts([(1, 2), (3, 4)], 5) / 100
-    audio[RATE + 800 : RATE + 1000 : 2] = 1
-    words = estimate_word_times(Segment(0, 5, "0", "Good day. Come in."), audio, RATE)
-    assert (words[0].start, words[1].end, words[2].start, words[3].end) == (1, 2, 3, 4)
+    audio, text, starts = say(f"_ {TALK}", np.random.default_rng(0))
+    audio /= 100
+    audio[2 * RATE : 2 * RATE + 200 : 2] = 1
+    assert np.median(errors(audio, text, starts)) < 0.07
+
+
+def test_no_word_is_put_into_applause():
+    rng = np.random.default_rng(0)
+    audio, text, starts = say(f"{TALK} {'_ ' * 8} {TALK}", rng)
+    first = round((starts[len(starts) // 2] - 3.5) * RATE)
+    claps = np.exp(-(np.arange(3 * RATE) % 900) / 200)
+    audio[first : first + 3 * RATE] = claps * rng.normal(0, 0.15, 3 * RATE)
+    assert errors(audio, text, starts).max() < 0.3
+
+
+@pytest.mark.parametrize("words", ["Welcome", "Welcome back to the studio."])
+@pytest.mark.parametrize("tag", ["[Music]", "[Music] [Applause]"])
+def test_a_tag_takes_the_time_of_its_sound(tag, words):
+    audio, text, starts = say("_ " * 12 + words + " _", np.random.default_rng(0))
+    times = np.arange(6 * RATE) / RATE
+    notes = 220 * 2 ** (times // 0.4 % 5 / 6)
+    audio[: 6 * RATE] = 0.1 * signal.sawtooth(2 * np.pi * notes * times)
+    assert errors(audio, f"{tag} {text}", starts).max() < 0.2
+
+
+@pytest.mark.parametrize("noise", [0, 0.015])
+def test_words_are_spread_over_sounds(noise):
+    text = "Good morning to you all. Please sit down, and we can begin."
+    spans = [(1, 2.9), (4, 4.8), (5.3, 6.4)]
+    sounds = find_sounds(bursts(spans, 8, noise), RATE, text)
+    times = spread_words(split_words(text), sounds, 0, 8)
+    found = np.c_[times[[0, 5, 8], 0], times[[4, 7, 11], 1]]
+    np.testing.assert_allclose(found, spans, atol=0.03)
+
+
+def test_a_pause_without_punctuation_falls_between_words():
+    words, sounds = split_words("one two six ten one two"), [(0, 1.2), (5, 5.6)]
+    times = spread_words(words, np.array(sounds), 0, 6)
+    assert (times[3, 1], times[4, 0]) == pytest.approx((1.2, 5), abs=0.03)
 
 
 @pytest.mark.parametrize("samples", [0, 3, 4 * RATE])
@@ -92,17 +156,9 @@ def test_without_sound_the_words_fill_the_segment(samples):
 
 
 def test_a_long_segment_does_not_drift():
-    rng = random.Random(0)
-    sentences, spans, at = [], [], 0.0
-    for _ in range(400):
-        count = rng.randint(3, 20)
-        sentences.append("Word" + " word" * (count - 1) + ".")
-        spans.append((at, at + count * rng.uniform(0.27, 0.33)))
-        at = spans[-1][1] + rng.uniform(0.4, 1)
-    segment = Segment(0, at, "0", " ".join(sentences))
-    words = estimate_word_times(segment, bursts(spans, at), RATE)
-    starts = [word.start for word in words if "W" in word.text]
-    np.testing.assert_allclose(starts, [start for start, _ in spans], atol=0.02)
+    rng = np.random.default_rng(0)
+    text = " ".join(rng.choice(TALK.split(), 1200))
+    assert np.percentile(errors(*say(text, rng)), 99) < 0.3
 
 
 @pytest.mark.parametrize("seed", range(100))
