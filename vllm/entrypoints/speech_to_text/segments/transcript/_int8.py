@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 from torch import nn
+from transformers.activations import GELUActivation
 
 # Each block of frames has its own scale, so that a faint stretch keeps its precision.
 # A block also stays in the cache while it is converted.
@@ -32,7 +33,8 @@ def _product(
         scale = (max(high, 0) - min(low, 0)) / 254 or 1.0
         zero = round(-min(low, 0) / scale)
         shifted = torch.add(torch.tensor(zero + 0.5), values, alpha=1 / scale)
-        rows = shifted.to(torch.uint8).unfold(0, width, step).contiguous()
+        # Torch converts floats to unsigned bytes much more slowly in one step.
+        rows = shifted.short().byte().unfold(0, width, step).contiguous()
         inputs, outputs = (rows, scale, zero), (1.0, 0, torch.float32, "none", [], "")
         return torch.ops.onednn.qlinear_pointwise(
             *inputs, packed, scales, zeros, bias, *outputs
@@ -94,6 +96,11 @@ class _NormalizedConv1d(nn.Module):
         return torch.addmm(norm.bias, rows, weight).T[None]
 
 
+class _InPlaceGelu(nn.Module):
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.ops.aten.gelu_(inputs)
+
+
 def quantize_wav2vec2(model: nn.Module) -> None:
     """Replace the layers of a `Wav2Vec2Model` or a `HubertModel`, except adapters.
     It then takes batches of one."""
@@ -107,3 +114,5 @@ def quantize_wav2vec2(model: nn.Module) -> None:
             model.set_submodule(name, _Linear(module))
         elif isinstance(module, nn.Conv1d) and module.in_channels > 1:
             model.set_submodule(name, _Conv1d(module))
+        elif isinstance(module, GELUActivation):
+            model.set_submodule(name, _InPlaceGelu())
