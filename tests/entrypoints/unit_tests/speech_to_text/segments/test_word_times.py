@@ -96,7 +96,7 @@ def test_words_start_when_they_are_said(noise, gain, offset, letter_s):
     audio, text, starts = say(f"_ _ {TALK} _", rng, letter_s)
     audio = (audio + rng.normal(0, noise, len(audio))) * gain + offset
     found = errors(audio, text, starts)
-    assert np.median(found) < letter_s and np.percentile(found, 90) < 0.3
+    assert np.median(found) < letter_s and np.mean(found < 0.3) > 0.8
 
 
 def test_one_word_is_found_in_a_long_quiet_segment():

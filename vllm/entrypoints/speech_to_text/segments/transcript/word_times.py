@@ -18,7 +18,9 @@ _SHORTEST_PAUSE_S = 0.12
 _PAUSE_DB = 22.0
 """How far a pause is below the loud frames, unless noise fills it."""
 # The log odds of a letter against a pause, in a sound and outside one.
-_IN_SOUND, _OUTSIDE = 1.0, -4.0
+_IN_SOUND, _OUTSIDE = 1.0, -6.0
+# Longer frames let the pace vary more, as it does over a few words.
+_SOUND_FRAME_S = 0.04
 
 
 def find_sounds(audio: np.ndarray, sample_rate: int, text: str) -> np.ndarray:
@@ -55,11 +57,19 @@ def spread_words(
         lengths = np.cumsum([0, *map(spoken_length, words)])
         edges = start + max(0, end - start) * lengths / lengths[-1]
         return np.c_[edges[:-1], edges[1:]]
-    middles = np.arange(start + FRAME_S / 2, end + FRAME_S / 2, FRAME_S)
+    count = max(1, round((end - start) / _SOUND_FRAME_S))
+    step = (end - start) / count
+    middles = start + step * (np.arange(count) + 0.5)
     is_sound = sounds.ravel().searchsorted(middles) % 2
     scores = np.tile(np.where(is_sound, _IN_SOUND, _OUTSIDE), (GAP + 2, 1))
     scores[-1] = 0
-    return np.minimum(start + FRAME_S * find_words(words, scores), end)
+    times = start + step * find_words(words, scores)
+    # The word that is nearest to an edge of a sound reaches it.
+    for own, edges in zip(times.T, sounds.T):
+        nearest = np.abs(own - edges[:, None]).argmin(axis=1)
+        is_near = np.abs(own[nearest] - edges) < 3 * step
+        own[nearest[is_near]] = edges[is_near]
+    return np.maximum.accumulate(times.ravel()).reshape(-1, 2)
 
 
 def on_recording_clock(times: np.ndarray, segment: Segment) -> list[list[float]]:
