@@ -33,7 +33,7 @@ class TimedWord:
     start: float
     end: float
     estimated: bool = True
-    """Whether the times come from the audio's pauses, and not from an aligner."""
+    """Whether the times are estimated, and do not come from an aligner."""
     probability: float | None = None
     """The mean probability of the word's tokens, if logprobs were asked for."""
 

@@ -72,7 +72,7 @@ class TranscriptOutcome(_WithLogprobs):
     warnings: list[TranscriptionWarning]
     words: list[SpeakerWord] | None = _optional("If word timestamps are asked for.")
     word_timing: Literal["estimated", "aligned"] | None = _optional(
-        "Whether the words' times come from pauses, or some from an aligner."
+        "Whether the words' times are all estimated, or some from an aligner."
     )
 
 

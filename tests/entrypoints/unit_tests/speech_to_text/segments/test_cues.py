@@ -225,11 +225,11 @@ def test_impossible_limits_are_refused(limits):
 @pytest.mark.parametrize(
     ("language", "before", "after"),
     [
-        (None, "Bringt bitte alle etwas zu essen mit, z.", "B. Kuchen oder Salat."),
-        (None, "Bringt bitte alle etwas zu essen mit, z. B.", "Kuchen oder Salat."),
-        (None, "Wir sehen uns dann alle wieder am 3.", "Tag der langen Reise."),
-        (None, "Wir sehen uns dann wieder Montag, 3.", "Oktober, in der Stadt."),
-        (None, "Vi ses alle sammen igjen her den 17.", "mai klokken ti."),
+        (None, "Bringt bitte noch etwas zu essen mit, z.", "B. Kuchen und Salat."),
+        (None, "Bringt bitte noch etwas zu essen mit, z. B.", "Kuchen und Salat."),
+        (None, "Wir sehen uns dann erst wieder am 3.", "Tag der langen Reise."),
+        (None, "Wir sehen uns dann wieder Montag, 3.", "August, in der Stadt."),
+        (None, "Vi ses nok sammen igjen her den 17.", "mai klokken ti."),
         (None, "It was written long ago by J. R.", "Tolkien in Oxford."),
         (None, "The book was written long ago by J.R.", "Tolkien in Oxford."),
         (None, "Эту книгу давно написал Л. Н.", "Толстой в своём имении."),

@@ -3,6 +3,7 @@
 """Runs the large layers of an aligner in 8-bit integers, on an x86 CPU."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -35,9 +36,10 @@ def _product(
         shifted = torch.add(torch.tensor(zero + 0.5), values, alpha=1 / scale)
         # Torch converts floats to unsigned bytes much more slowly in one step.
         rows = shifted.short().byte().unfold(0, width, step).contiguous()
-        inputs, outputs = (rows, scale, zero), (1.0, 0, torch.float32, "none", [], "")
+        # The output is in floats, with no scale and no activation.
         return torch.ops.onednn.qlinear_pointwise(
-            *inputs, packed, scales, zeros, bias, *outputs
+            *(rows, scale, zero, packed, scales, zeros, bias),
+            *(1.0, 0, torch.float32, "none", [], ""),
         )
 
     def multiply(values: torch.Tensor) -> torch.Tensor:
@@ -105,7 +107,7 @@ def quantize_wav2vec2(model: nn.Module) -> None:
     """Replace the layers of a `Wav2Vec2Model` or a `HubertModel`, except adapters.
     It then takes batches of one."""
     model.requires_grad_(False)
-    first = model.get_submodule("feature_extractor.conv_layers.0")
+    first: Any = model.get_submodule("feature_extractor.conv_layers.0")
     if isinstance(first.layer_norm, nn.GroupNorm):
         first.conv = _NormalizedConv1d(first.conv, first.layer_norm)
         first.layer_norm = nn.Identity()

@@ -187,8 +187,10 @@ class CtcAligner:
         frames = find_words(words, scores, [[odds[i] for i in own] for own in rows])
         times = on_recording_clock(FRAME_S * frames, segment)
         yield tuple(
-            TimedWord(word, *span, not _was_heard(heard[own, max(0, a - 1) : b + 1]))
-            for word, span, own, (a, b) in zip(words, times, rows, frames)
+            TimedWord(
+                word, start, end, not _was_heard(heard[own, max(0, a - 1) : b + 1])
+            )
+            for word, (start, end), own, (a, b) in zip(words, times, rows, frames)
         )
 
     def align(

@@ -48,12 +48,12 @@ _ORDINAL = re.compile(r"\W*\d{1,3}\.")
 # German capitalises its nouns, so only these words tell an ordinal from a last word.
 _BEFORE_ORDINAL = re.compile(
     r"[ai]m|[vz][ou]m|zur|beim|ins|de[mnrs]|die|das|ab|bis|seit"
-    r"|(?:[mds]?ein|ihr|unser|jed)e[mnrs]?",
+    r"|(?:[mds]?eine|ihre|unsere|jede)[mnrs]?",
     re.IGNORECASE,
 )
 _GERMAN_MONTH = re.compile(
-    r"\s*(?:Januar|Jänner|Februar|März|April|Mai|Ju[nl]i|August|Oktober"
-    r"|(?:Sept|Nov|Dez)ember)\b"
+    r"\s*(?:(?:Jan|Febr)uar|Jänner|März|April|Mai|Ju[nl]i|August"
+    r"|(?:Septem|Okto|Novem|Dezem)ber)\b"
 )
 _ENDS_UNSPACED = re.compile(rf"[{_UNSPACED}]$")
 _SPACE_THEN_UNSPACED = re.compile(rf"\s+[{_UNSPACED}]")
