@@ -176,6 +176,17 @@ ENDINGS = [
 ]
 
 
+def test_a_clients_request_id_is_logged_without_control_characters(server):
+    httpx.post(
+        f"{server.url}/v1/audio/transcriptions",
+        files={"file": MINUTE},
+        data={"prompt": "Q"},
+        headers={b"X-Request-Id": b"a\x9b2J\tb"},
+        timeout=None,
+    ).raise_for_status()
+    assert r"a\x9b2J\tb: outcome=stop" in server.log
+
+
 @pytest.mark.parametrize(("script", "extra", "reason", "pattern"), ENDINGS)
 def test_every_ending_is_named_and_streams_agree(
     server, script, extra, reason, pattern
@@ -349,6 +360,8 @@ VOICE = sound(3 * RATE)
 BAD = [
     (known(), "known_speaker_names and known_speaker_references"),
     (known(VOICE, VOICE, names=["Ada", "Ada "]), "known_speaker_names must not"),
+    (known(VOICE, names=["A\0da"]), "known_speaker_names must be free of control"),
+    (known(VOICE, names=["A\u202eda"]), "known_speaker_names must be free of control"),
     (known(VOICE, names=["A" * 65]), "known_speaker_names must each"),
     (known(*["x"] * 17, names="abcdefghijklmnopq"), "known_speaker_names takes"),
     (known("ada.wav"), "known_speaker_references must be data URLs"),

@@ -17,6 +17,7 @@ from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ._source import TranscriptionOptions, WindowPlan
 from .transcriber import Transcriber
+from .transcript._crosstalk import without_crosstalk
 from .transcript.result import TranscriptionResult
 from .transcript.windows import Window, WindowCutter
 
@@ -36,6 +37,7 @@ class Recording:
         """`result` gets the duration, and the warnings about the file."""
         transcriber.limits.check_file_size(file.seek(0, io.SEEK_END))
         self._transcriber = transcriber
+        self.admissions = transcriber._admissions(options)
         self._multichannel = options.multichannel
         self._start, self._end = options.start, options.end or math.inf
         self._result = result
@@ -59,13 +61,14 @@ class Recording:
         self.seconds = await self._transcriber.run_decoder(self._reader.measure)
         seconds = max(0, min(self._end, self.seconds) - self._start)
         self.channels = count = self._reader.channels
-        plan = self._transcriber._within_memory(plan, count)
+        plan = self._transcriber._within_memory(plan, count, self.admissions[0])
         is_long = seconds > plan.one_pass_s + _PADDING_S
         self._window_s = plan.window_s
         self._next_s = plan.window_s if is_long else seconds
+        rate = self._transcriber.limits.sample_rate
         self._cutter = WindowCutter(
-            self._blocks,
-            self._transcriber.limits.sample_rate,
+            without_crosstalk(self._blocks, rate) if count > 1 else self._blocks,
+            rate,
             list(range(count)) if self._multichannel else [None],
             plan.window_s,
             0 if is_long else plan.one_pass_s,

@@ -23,6 +23,7 @@ from ._speakers import SpeakerIds
 from .transcript import TextDelta
 from .transcript.result import TranscriptionResult
 from .transcript.windows import Window
+from .transcript.words import _CONTROL
 
 MIN_WINDOW_S = 5
 _WINDOW_S = 300
@@ -80,6 +81,11 @@ class TranscriptionOptions:
                 not isinstance(self.prediction, str)
                 or len(self.prediction) <= _MAX_PREDICTION_CHARACTERS,
                 f"at most {_MAX_PREDICTION_CHARACTERS} characters long",
+            ),
+            (
+                "known_speaker_names",
+                not any(map(_CONTROL.search, self.known_speakers)),
+                "free of control characters",
             ),
         ):
             if not is_valid:
