@@ -1,6 +1,6 @@
 # Upstream's tools, versions and settings, from .venv and the assembled checkout.
 # Run them with `make lint`.
-exclude: ^(patches|demo/miniature(-streaming)?)/
+exclude: ^(patches|demo/miniature(-streaming)?|tests/.*/jobs/version_1)/
 repos:
   - repo: local
     hooks:

@@ -240,6 +240,12 @@ def test_fields_without_effect_are_named(server):
     assert warning["message"].endswith(": diarize, length_penalty, max_line_count.")
 
 
+def test_without_a_store_background_is_answered_at_once(server):
+    answer = post(server, extra_body={"background": True}).json()
+    assert answer["text"] == TEXT
+    assert "VLLM_TRANSCRIPTION_STORE" in answer["warnings"][0]["message"]
+
+
 @pytest.mark.parametrize("script", ["meeting", "five loops", "broken off"])
 def test_tokens_add_up_to_the_text_through_escapes_and_retries(server, script):
     options = {"file": encode(sound(42 * RATE)), "include": ["logprobs"]}

@@ -9,21 +9,27 @@ import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from contextlib import (
+    AsyncExitStack,
+    aclosing,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from dataclasses import replace
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import openai
-
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.api_server.entry import (
     build_async_engine_client_from_engine_args,
 )
-from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils import random_uuid
+
+from vllm.model_executor.models.interfaces_segments import Segment
 
 from ..segments._bounded import recordings_to_fill
 from ..segments._engine import Engine
@@ -33,6 +39,7 @@ from ..segments.transcriber import Transcriber
 from ..segments.transcription import Transcription
 from ..transcription.protocol import TranscriptionRequest
 from .arguments import DEFAULT_MODEL
+from .jobs import Jobs, NoRoomError, has_jobs
 
 # Is told how far a recording has been transcribed, and its duration.
 OnProgress = Callable[[float, float], None]
@@ -144,6 +151,11 @@ async def server(
         async def transcribe(
             path: Path, prediction: str | None, on_progress: OnProgress
         ) -> SavedTranscript:
+            if jobs:
+                body = _ANSWER | fields | {"prediction": prediction}
+                # A file for which the store has no room can still be streamed.
+                with suppress(NoRoomError):
+                    return await jobs.transcribe(path, model, body, on_progress)
             segments, duration = [], 0.0
             with path.open("rb") as file:
                 stream = await client.audio.transcriptions.create(
@@ -172,4 +184,5 @@ async def server(
 
         models = await list_models()
         model = args.model or models[0]
+        jobs = Jobs(client) if await has_jobs(client) else None
         yield Backend(transcribe, check_running, _SERVER_INFLIGHT)

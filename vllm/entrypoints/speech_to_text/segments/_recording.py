@@ -11,8 +11,8 @@ from contextlib import closing
 from typing import BinaryIO
 
 import numpy as np
-
 from vllm.exceptions import VLLMValidationError
+
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ._source import TranscriptionOptions, WindowPlan
@@ -99,10 +99,18 @@ class Recording:
                     self._stopped_early = True
                     return
         if read <= first:
-            raise VLLMValidationError(
-                f"start is {self._start:g} s, and the audio has {read / rate:.2f} s.",
-                parameter="start",
-            )
+            self._refuse_start(read / rate)
+
+    def check_start(self) -> None:
+        """Refuse a start past the end, without decoding up to there."""
+        if self._start >= self.seconds:
+            self._refuse_start(self.seconds)
+
+    def _refuse_start(self, seconds: float) -> None:
+        raise VLLMValidationError(
+            f"start is {self._start:g} s, and the audio has {seconds:.2f} s.",
+            parameter="start",
+        )
 
     def _read_blocks(self) -> Generator[np.ndarray, None, None]:
         """The file's blocks. Once some are transcribed, a fault is only a warning."""

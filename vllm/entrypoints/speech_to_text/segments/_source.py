@@ -11,11 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
 
-from vllm import envs
 from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import SamplingParams
+
+from vllm import envs
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.multimodal.media.audio_limits import AudioLimits
-from vllm.sampling_params import SamplingParams
 
 from ._budget import TokenBudget
 from ._engine import Engine
@@ -165,6 +166,10 @@ class SegmentSource(ABC):
     @abstractmethod
     def parallel_windows(self, window_s: float) -> int:
         """How many windows of one recording may be decoded at once."""
+
+    @abstractmethod
+    def _capacity(self) -> tuple[float, int]:
+        """The seconds and the windows that this server can have in its engine."""
 
     @abstractmethod
     async def open(self, job: Job) -> RecordingDecoder:

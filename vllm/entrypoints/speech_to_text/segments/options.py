@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 import pybase64
-
 from vllm.exceptions import VLLMValidationError
+
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ..transcription.protocol import TranscriptionRequest
@@ -186,5 +186,8 @@ def warn_of_unused_fields(request: TranscriptionRequest) -> list[AudioWarning]:
         and not request.stream
     ):
         unused.append("include")
+    unused += ["background"] * request.background
     message = f"These fields have no effect on this request: {', '.join(unused)}."
+    if request.background:
+        message += " Jobs need a server with VLLM_TRANSCRIPTION_STORE."
     return [AudioWarning("unused_fields", message)] if unused else []

@@ -3,15 +3,17 @@
 """A finished transcript as plain data, which can be saved, edited and loaded."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from vllm.logger import init_logger
 
 from vllm.entrypoints.launchers.utils._whole_file import replacing
-from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import (
     ScoredToken,
     Segment,
@@ -24,6 +26,7 @@ from .protocol import TokenLogprob
 from .subtitles import to_srt, to_vtt
 from .transcript import FinishReason
 from .transcript._retiming import StoredWord, attach_words
+from .transcript._scores import tokens_between
 from .transcript.cues import CueStyle
 from .transcript.result import TranscriptionResult
 from .transcript.words import _CONTROL
@@ -74,6 +77,22 @@ class _File(BaseModel):
 
 def _letters(*texts: str) -> str:
     return "".join("".join(texts).split())
+
+
+def _with_tokens(transcript: TranscriptionResult) -> list[Segment]:
+    """The segments, each with its part of the transcript's tokens."""
+    tokens, segments, position, first = transcript.tokens, [], 0, 0
+    ends = list(accumulate(len(token.text) for token in tokens))
+    # Each of `text_parts` is one segment's text, after its separator.
+    for segment, part in zip(transcript.segments, transcript.text_parts):
+        position += len(part)
+        stop = bisect_left(ends, position) + 1
+        own = tokens_between(
+            tokens[first:stop], len(part) - len(segment.text), len(part)
+        )
+        segments.append(replace(segment, tokens=tuple(own)))
+        first = stop
+    return segments
 
 
 def _write_whole(path: Path, text: str) -> None:
@@ -142,6 +161,7 @@ class SavedTranscript(TranscriptionResult):
         tokens = [ScoredToken(t.token, t.logprob) for t in file.logprobs or ()]
         if "".join(token.text for token in tokens) == transcript.text:
             transcript.tokens = tokens
+            transcript.segments = _with_tokens(transcript)
         words = _letters(*(word.word for word in file.words or ()))
         if words == _letters(transcript.text) != _letters(file.text):
             _logger.warning(

@@ -4,7 +4,7 @@
 
 import asyncio
 import io
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from typing import Any, BinaryIO, NoReturn
@@ -13,13 +13,13 @@ from anyio import CancelScope
 from fastapi import Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
-
 from vllm.config import ModelConfig
 from vllm.entrypoints.generate.base.protocol import RequestResponseMetadata
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse, UsageInfo
 from vllm.entrypoints.serve.utils.sse_keep_alive import with_sse_keep_alive
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
+
 from vllm.model_executor.models.interfaces_segments import Segment
 
 from ..transcription.protocol import TranscriptionRequest, TranscriptionResponseVariant
@@ -69,6 +69,8 @@ class SegmentServing(OpenAIServingTranscription):
 
     # Each line of a batch holds its whole file in memory while it runs.
     default_batch_inflight = 16
+    # Set while a server runs the jobs of a store.
+    _accept_job: Callable[..., Awaitable[Response]] | None = None
 
     @staticmethod
     def serves(model_config: ModelConfig) -> bool:
@@ -206,6 +208,8 @@ class SegmentServing(OpenAIServingTranscription):
         self, request: TranscriptionRequest, raw_request: Request
     ) -> Response:
         """Answer over HTTP. The upload is decoded where it lies, and never copied."""
+        if request.background and self._accept_job:
+            return await self._accept_job(request, raw_request)
         if error := await self._check_model(request):
             return JSONResponse(error.model_dump(), error.error.code)
         if request.stream:

@@ -18,6 +18,7 @@ from typing import BinaryIO
 
 from vllm.exceptions import VLLMClientError
 from vllm.logger import init_logger
+
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.multimodal.media.audio_stream import AudioWarning
 
@@ -35,6 +36,7 @@ from ._source import (
     WindowPlan,
 )
 from ._speakers import SpeakerIds, decode_reference
+from .admission import AudioAdmission
 from .metrics import get_metrics
 from .transcriber import Transcriber
 from .transcript import TextDelta
@@ -78,6 +80,8 @@ class Transcription:
         self._engine = engine
         self._options = options
         self._model_name = engine.model_name
+        # Further lines in which each batch waits. They do not change the windows.
+        self._admissions: list[AudioAdmission] = []
         self._window_count = 0
         self._outcome = "abort"
         self._started_at = time.monotonic()
@@ -86,7 +90,9 @@ class Transcription:
         self._open_batches: set[AsyncExitStack] = set()
         self._exit_stack.push_async_callback(self._close_batches)
 
-    async def start(self, file: BinaryIO, filename: str | None = None) -> None:
+    async def start(
+        self, file: BinaryIO, filename: str | None = None, _only_check: bool = False
+    ) -> None:
         """Refuse whatever is wrong with the request, and submit its first windows."""
         transcriber, options = self._transcriber, self._options
         try:
@@ -97,6 +103,10 @@ class Transcription:
             self._exit_stack.callback(self._recording.close)
             await self._recording.measure(plan)
             self._decoder = await self._open_decoder(plan)
+            if _only_check:
+                self._recording.check_start()
+                self._outcome = "checked"
+                return
             self._places = asyncio.Semaphore(
                 max(1, plan.parallel_windows // self._recording.channels)
             )
@@ -106,6 +116,12 @@ class Transcription:
             is_refusal = isinstance(error, VLLMClientError | ValueError)
             self._outcome = "refused" if is_refusal else "error"
             raise
+
+    async def _check(self, file: BinaryIO, filename: str | None) -> tuple[float, int]:
+        """Only refuse what is wrong. Returns the file's duration and channels."""
+        async with aclosing(self):
+            await self.start(file, filename, _only_check=True)
+        return self._expected_duration, self._recording.channels
 
     @property
     def _expected_duration(self) -> float:
@@ -177,7 +193,7 @@ class Transcription:
         await exit_stack.enter_async_context(self._places)
         # Each batch queues anew, so other uploads get their turns in between.
         with metrics.waiting.labels(self._model_name).track_inprogress():
-            for admission in recording.admissions:
+            for admission in self._admissions + recording.admissions:
                 hold = admission.hold(recording.next_seconds)
                 await exit_stack.enter_async_context(hold)
         self._engine.check_running()
@@ -216,6 +232,8 @@ class Transcription:
         metrics.audio_seconds.labels(self._model_name).inc(window.duration)
 
     def _report(self) -> None:
+        if self._outcome == "checked":
+            return
         get_metrics().finished.labels(self._model_name, self._outcome).inc()
         codes = dict.fromkeys(warning.code for warning in self.result.warnings)
         log = logger.info if self._outcome in ("stop", "refused") else logger.warning

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from starlette.datastructures import UploadFile
-
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
 # OpenAI's clients add `[]` to these names in a form. A batch line has them bare.
@@ -88,6 +87,10 @@ class SegmentRequestFields(OpenAIBaseModel):
         default=None,
         description="An earlier transcript, as text, subtitles or `diarized_json`. "
         "It makes decoding faster, and does not change the answer.",
+    )
+    background: bool = Field(
+        default=False,
+        description="Answer at once with a job, whose transcript is fetched later.",
     )
     multichannel: bool = Field(
         default=False, description="Transcribe each channel alone."

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Gets a file's segments from live sessions, one for each channel."""
 
+import math
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing
@@ -13,6 +14,7 @@ from typing import cast
 from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.model_executor.model_loader import get_model_cls
+
 from vllm.model_executor.models.interfaces_live import (
     SupportsLiveTranscription,
     Turn,
@@ -224,6 +226,10 @@ class LiveSource(SegmentSource):
     def parallel_windows(self, window_s: float) -> int:
         """Each window goes on from the last, so they cannot run side by side."""
         return 1
+
+    def _capacity(self) -> tuple[float, int]:
+        """A place holds any length, and files have half of the places."""
+        return math.inf, self.live.places.count // 2
 
     async def open(self, job: Job) -> RecordingDecoder:
         decoder = LiveDecoder(self.live, job)

@@ -3,6 +3,7 @@
 """Gets segments from a model that answers once it has heard a whole window."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from copy import copy
@@ -11,15 +12,15 @@ from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
-
 from vllm.config import VllmConfig
 from vllm.config.speech_to_text import SpeechToTextParams
 from vllm.engine.protocol import EngineClient
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import TokensPrompt
 from vllm.model_executor.model_loader import get_model_cls
-from vllm.model_executor.models._interfaces_drafts import SupportsDraftedTranscription
 from vllm.model_executor.models.interfaces import SupportsTranscription
+
+from vllm.model_executor.models._interfaces_drafts import SupportsDraftedTranscription
 from vllm.model_executor.models.interfaces_segments import (
     SupportsSegmentTranscription,
     SupportsWindowedTranscription,
@@ -146,6 +147,13 @@ class PassSource(SegmentSource):
             window_tokens = window_s * (self._audio_rate + self._answer_rate)
             counts.append(int(cache_tokens / window_tokens))
         return max(1, min(counts)) * config.parallel_config.data_parallel_size
+
+    def _capacity(self) -> tuple[float, int]:
+        config, parallel = self._vllm_config, self._vllm_config.parallel_config
+        ranks = parallel.data_parallel_size / parallel._api_process_count
+        tokens = config.cache_config.kv_cache_size_tokens or math.inf
+        seconds = ranks * tokens / (self._audio_rate + self._answer_rate)
+        return seconds, int(ranks * config.scheduler_config.max_num_seqs)
 
     def plan(self, options: TranscriptionOptions) -> WindowPlan:
         if self.windowed_cls:
