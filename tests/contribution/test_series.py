@@ -50,7 +50,9 @@ def list_commits(tree):
     for id, subject in (line.split(" ", 1) for line in log.splitlines()):
         stats = git("show", "--format=", "--numstat", "--diff-filter=d", id, cwd=tree)
         rows = map(str.split, stats.splitlines())
-        commits.append(Commit(id, subject, {name: int(n) for n, _, name in rows}))
+        # A binary file has "-" for its lines.
+        lines = {name: int(n.replace("-", "0")) for n, _, name in rows}
+        commits.append(Commit(id, subject, lines))
     return commits
 
 

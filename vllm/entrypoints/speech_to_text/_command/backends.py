@@ -22,14 +22,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import openai
+
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.api_server.entry import (
     build_async_engine_client_from_engine_args,
 )
+from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils import random_uuid
-
-from vllm.model_executor.models.interfaces_segments import Segment
 
 from ..segments._bounded import recordings_to_fill
 from ..segments._engine import Engine

@@ -13,13 +13,13 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, Response
 from prometheus_client import Gauge
-from vllm.exceptions import VLLMValidationError
-from vllm.logger import init_logger
-from vllm.utils import random_uuid
-from vllm.v1.engine.exceptions import EngineShutdownError
 
 from vllm import envs
+from vllm.exceptions import VLLMValidationError
+from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.utils import random_uuid
+from vllm.v1.engine.exceptions import EngineShutdownError
 
 from ..segments._engine import Engine
 from ..segments._writers import to_diarized
@@ -65,7 +65,7 @@ def _make_gauges(model: str) -> dict[str, Gauge]:
     return {
         "queued": gauge("jobs_queued", "Jobs in the store that wait to start."),
         "in_progress": gauge("jobs_in_progress", "Jobs in the store that are running."),
-        "seconds_left": gauge("jobs_seconds_left", "Seconds of audio that jobs have left."),
+        "seconds_left": gauge("jobs_seconds_left", "Seconds of audio still to do."),
         "bytes": gauge("store_bytes", "What counts against the store's size limit."),
     }
 

@@ -28,9 +28,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from fastapi.concurrency import run_in_threadpool
-from vllm.exceptions import GracefulHTTPError
 
 from vllm.entrypoints.launchers.utils._whole_file import replacing
+from vllm.exceptions import GracefulHTTPError
 
 from .protocol import NO_SUCH_JOB, Job, JobError
 

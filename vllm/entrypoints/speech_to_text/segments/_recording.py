@@ -11,8 +11,8 @@ from contextlib import closing
 from typing import BinaryIO
 
 import numpy as np
-from vllm.exceptions import VLLMValidationError
 
+from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ._source import TranscriptionOptions, WindowPlan

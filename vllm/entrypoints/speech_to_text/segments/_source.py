@@ -11,12 +11,11 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
 
-from vllm.exceptions import VLLMValidationError
-from vllm.sampling_params import SamplingParams
-
 from vllm import envs
+from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.multimodal.media.audio_limits import AudioLimits
+from vllm.sampling_params import SamplingParams
 
 from ._budget import TokenBudget
 from ._engine import Engine

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 import pybase64
-from vllm.exceptions import VLLMValidationError
 
+from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ..transcription.protocol import TranscriptionRequest

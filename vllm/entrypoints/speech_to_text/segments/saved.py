@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from vllm.logger import init_logger
 
 from vllm.entrypoints.launchers.utils._whole_file import replacing
+from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import (
     ScoredToken,
     Segment,

@@ -18,7 +18,6 @@ from typing import BinaryIO
 
 from vllm.exceptions import VLLMClientError
 from vllm.logger import init_logger
-
 from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.multimodal.media.audio_stream import AudioWarning
 

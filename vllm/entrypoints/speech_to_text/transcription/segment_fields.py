@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from starlette.datastructures import UploadFile
+
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
 # OpenAI's clients add `[]` to these names in a form. A batch line has them bare.

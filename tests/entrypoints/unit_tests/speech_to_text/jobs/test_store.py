@@ -17,11 +17,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from vllm.exceptions import GracefulHTTPError
 
 from vllm.entrypoints.speech_to_text._jobs import payloads
 from vllm.entrypoints.speech_to_text._jobs.protocol import ContentQuery, JobError
 from vllm.entrypoints.speech_to_text._jobs.store import JobStore, Upload, use_store
+from vllm.exceptions import GracefulHTTPError
 
 pytestmark = pytest.mark.skip_global_cleanup
 

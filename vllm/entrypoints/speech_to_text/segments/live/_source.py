@@ -14,7 +14,6 @@ from typing import cast
 from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.model_executor.model_loader import get_model_cls
-
 from vllm.model_executor.models.interfaces_live import (
     SupportsLiveTranscription,
     Turn,

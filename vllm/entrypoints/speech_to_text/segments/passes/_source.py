@@ -12,15 +12,15 @@ from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
+
 from vllm.config import VllmConfig
 from vllm.config.speech_to_text import SpeechToTextParams
 from vllm.engine.protocol import EngineClient
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import TokensPrompt
 from vllm.model_executor.model_loader import get_model_cls
-from vllm.model_executor.models.interfaces import SupportsTranscription
-
 from vllm.model_executor.models._interfaces_drafts import SupportsDraftedTranscription
+from vllm.model_executor.models.interfaces import SupportsTranscription
 from vllm.model_executor.models.interfaces_segments import (
     SupportsSegmentTranscription,
     SupportsWindowedTranscription,
