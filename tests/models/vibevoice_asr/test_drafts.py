@@ -46,7 +46,9 @@ SAVED = [
 
 
 @pytest.mark.parametrize("form", [SRT, VTT, json.dumps({"segments": SAVED})])
-@pytest.mark.parametrize("start,newline", [("", "\n"), ("\ufeff\n", "\r\n"), ("", "\r")])
+@pytest.mark.parametrize(
+    "start,newline", [("", "\n"), ("\ufeff\n", "\r\n"), ("", "\r")]
+)
 def test_a_prediction_is_read_with_its_times(form, start, newline):
     draft = read_prediction(start + form.replace("\n", newline))
     assert [(s.start, s.text) for s in draft.segments] == [(1, "One two"), (60, "3")]

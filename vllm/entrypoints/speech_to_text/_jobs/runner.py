@@ -166,7 +166,8 @@ class JobRunner:
                 cause = JobError(code="invalid_request", message=info.message)
                 return partial(store.fail, id, cause)
             logger.exception("Job %s broke down.", id)
-            cause = JobError(code="server_error", message=info.message)
+            message = f"The job broke down each time that it ran. {info.message}"
+            cause = JobError(code="server_error", message=message)
             return partial(store.retry, id, cause)
 
     async def _run(self, claim: Claim, started: asyncio.Event) -> None:
