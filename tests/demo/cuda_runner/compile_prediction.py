@@ -2,10 +2,12 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Compiles the speculator's kernel for GPUs that need not be there."""
 
-import triton
-from triton.backends import backends
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+import pytest
+
+# `vllm.triton_utils` gives a stand-in where there is no GPU.
+triton = pytest.importorskip("triton")
+backends = triton.backends.backends
+GPUTarget, ASTSource = triton.backends.compiler.GPUTarget, triton.compiler.ASTSource
 
 if __name__ == "__main__":
     # A CPU build uses Triton only if it finds a CPU back end as it is imported.

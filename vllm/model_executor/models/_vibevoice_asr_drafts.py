@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, cast
 
-import numpy as np
-
 from vllm.config import ModelConfig
 from vllm.inputs import TokensPrompt
 from vllm.utils import random_uuid
@@ -46,7 +44,7 @@ class PromptCutter(RecordingSplitter):
     def __init__(self, prompt: TokensPrompt, config: ModelConfig) -> None:
         super().__init__(config)
         self._prompt = prompt
-        audio, _ = cast(tuple[np.ndarray, int], prompt["multi_modal_data"]["audio"])
+        audio, _ = cast(dict, prompt["multi_modal_data"])["audio"]
         self._recording = _Recording(audio, self._processor)
         self._frames = self._processor.num_frames(len(audio))
         self._frame_s = self._processor.hop_length / self._processor.sampling_rate

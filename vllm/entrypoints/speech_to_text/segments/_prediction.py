@@ -35,7 +35,7 @@ def _read_cues(text: str) -> list[Segment]:
     if text.startswith("WEBVTT"):
         return [
             _text_between(cue.start_in_seconds, cue.end_in_seconds + 1, cue.text)
-            for cue in webvtt.from_string(text)
+            for cue in webvtt.from_string(text).captions
         ]
     return [
         _text_between(cue.start.total_seconds(), cue.end.total_seconds(), cue.content)
