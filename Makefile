@@ -13,7 +13,7 @@ PYTEST = cd build/vllm && OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	VLLM_NO_USAGE_STATS=1 $(RUN) pytest -q -ra --timeout 900 -p pytest_suite \
 	-n 2 --dist loadgroup --no-loadscope-reorder $(TESTS)
 
-.PHONY: install demo demo-live test test-all lint miniature miniature-streaming
+.PHONY: install demo demo-live demo-web test test-all lint miniature miniature-streaming
 .PHONY: wheel sdist patches export try-release
 
 install: .venv/.installed
@@ -41,6 +41,12 @@ demo: install
 
 demo-live: install
 	@$(RUN) demo.live $(DEMO_FLAGS)
+
+# With URL, the page uses that server, whose key is in OPENAI_API_KEY.
+PAGE := examples.speech_to_text.vibevoice_asr.web --url "$$URL" $${MODEL:+--model "$$MODEL"}
+
+demo-web: install
+	@$(RUN) $(if $(value URL),$(PAGE),demo.web $(DEMO_FLAGS))
 
 test: install
 	$(PYTEST) $(QUICK) $(PYTEST_ARGS)

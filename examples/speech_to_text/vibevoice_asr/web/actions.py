@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What the page's buttons do.
+
+Most return an update for the browser, which may have these fields:
+
+- `run`, which is the same in all updates of one transcript, and that one's `name`
+- the `transcript`, and whether it is `whole`
+- the `seconds_done`, or else that it is `done`
+- an `error` to show
+"""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
+from vllm.multimodal.media.audio_stream import UnreadableAudioError
+
+from .client import Client, ServerError
+from .draft import Draft
+from .editing import Json, to_browser
+from .sound import write_playable
+
+_UPDATE_INTERVAL_S = 0.25
+
+
+@dataclass
+class Tab:
+    """Each of the browser's tabs has one."""
+
+    transcribing: asyncio.Task[None] | None = None
+
+
+@dataclass
+class Actions:
+    client: Client
+    folder: Path
+    """For the sound that the browser plays."""
+
+    async def transcribe(
+        self, recording: str | None, hotwords: str, max_speakers: int, tab: Tab
+    ) -> AsyncIterator[Json]:
+        run: Json = {"run": uuid.uuid4().hex}
+        if recording is None:
+            yield run | {"done": True, "error": "Drop a recording first, or record."}
+            return
+        path, draft = Path(recording), Draft()
+        run["name"] = path.name
+        tab.transcribing = task = asyncio.create_task(
+            self.client.transcribe(draft, path, hotwords, max_speakers or None)
+        )
+        try:
+            while not task.done():
+                progress = {"seconds_done": draft.seconds_done}
+                yield run | progress | {"transcript": draft.so_far()}
+                await asyncio.wait([task], timeout=_UPDATE_INTERVAL_S)
+        finally:
+            task.cancel()
+        try:
+            if not task.cancelled():
+                task.result()
+        except ServerError as error:
+            run["error"] = str(error)
+        transcript = await asyncio.to_thread(lambda: to_browser(draft.finish()))
+        is_whole = draft.ending is not None
+        yield run | {"done": True, "transcript": transcript, "whole": is_whole}
+
+    async def cancel(self, tab: Tab) -> None:
+        if tab.transcribing:
+            tab.transcribing.cancel()
+
+    def open(self, file: str) -> Json:
+        path = Path(file)
+        run = {"run": uuid.uuid4().hex, "name": path.name, "done": True}
+        try:
+            transcript = to_browser(SavedTranscript.load(path))
+        except ValueError as error:
+            return run | {"error": f"{path.name}: {error}"}
+        return run | {"transcript": transcript, "whole": True, "saved": True}
+
+    def prepare_sound(self, recording: str | None) -> Json:
+        """The `url` and the `duration` of the recording's sound, or an `error`."""
+        if recording is None:
+            return {}
+        path, name = Path(recording), f"{uuid.uuid4().hex}.flac"
+        try:
+            duration = write_playable(path, self.folder / name)
+        except UnreadableAudioError as error:
+            return {"error": f"{path.name}: {error}"}
+        return {"url": f"sound/{name}", "name": path.name, "duration": duration}

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Lays out the page in Gradio, and serves it."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+from starlette.routing import Mount, WebSocketRoute
+from starlette.staticfiles import StaticFiles
+
+from . import editing, microphone
+from .actions import Actions, Tab
+from .client import Client
+from .editing import Json
+
+_STATIC = Path(__file__).resolve().with_name("static")
+# Gradio finds the names of a component's own events in this script.
+_LOAD_VIEW = """
+import(new URL("view/main.js", document.baseURI)).then(({ start }) => start({
+    host: element.firstElementChild, props, watch, server,
+    onCancel: () => trigger("stop"),
+    onRecorded: (id, isLive) => trigger(isLive ? "captioned" : "recorded", { id }),
+}));
+"""
+_HOUR_S = 3600
+
+
+def _for_browser(function: Callable[..., Any]) -> Callable[[Json], Json]:
+    def call(arguments: Json) -> Json:
+        try:
+            return {"result": function(**arguments)}
+        except ValueError as error:
+            return {"error": str(error)}
+
+    call.__name__ = function.__name__
+    return call
+
+
+def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
+    with gr.Blocks(
+        title="VibeVoice-ASR",
+        analytics_enabled=False,
+        fill_width=True,
+        delete_cache=(_HOUR_S, 48 * _HOUR_S),
+    ) as page:
+        with gr.Row():
+            with gr.Column(scale=1, min_width=280, elem_id="inputs"):
+                gr.Markdown(f"# VibeVoice-ASR\n{note}")
+                recording = gr.File(
+                    example and str(example), label="Recording or video", height=150, elem_id="recording",
+                )
+                hotwords = gr.Textbox(
+                    label="Hotwords", placeholder="Names and terms, with commas"
+                )
+                max_speakers = gr.Dropdown(
+                    [("No limit", 0), *((str(n), n) for n in range(1, 101))],
+                    label="Most speakers",
+                )
+                with gr.Row():
+                    transcribe = gr.Button("Transcribe", variant="primary", min_width=0)
+                    record = gr.Button("Record", min_width=0)
+                saved = gr.UploadButton("Open a saved transcript", size="md")
+            with gr.Column(scale=4, min_width=320):
+                edits = (editing.correct, editing.rename, editing.export)
+                view = gr.HTML(
+                    html_template="<div></div>",
+                    js_on_load=_LOAD_VIEW,
+                    server_functions=[_for_browser(edit) for edit in edits],
+                    apply_default_css=False,
+                    elem_id="view",
+                    sound={},
+                )
+
+        def find_recording(event: gr.EventData) -> str:
+            return str(microphone.recording_path(actions.folder, event.id))
+
+        def offer_sound(recording: str | None) -> Json:
+            return gr.update(sound=actions.prepare_sound(recording))
+
+        tab = gr.State(Tab())
+        on = partial(gr.on, show_progress="hidden", concurrency_limit=None)
+        changes = [page.load, recording.change]
+        on(changes, offer_sound, recording, view, trigger_mode="always_last")
+        on(view.captioned, find_recording, None, recording)
+        recorded = on(view.recorded, find_recording, None, recording)
+        inputs = [recording, hotwords, max_speakers, tab]
+        transcribing = on(
+            [transcribe.click, recorded.success], actions.transcribe, inputs, view
+        )
+        transcribing.failure(None, js="() => { window.view.interrupt(); }")
+        on(view.stop, actions.cancel, tab)
+        on(saved.upload, actions.open, saved, view)
+        record.click(None, hotwords, js="(words) => { window.view.record(words); }")
+    return page
+
+
+@contextmanager
+def serve_page(
+    client: Client,
+    host: str = "127.0.0.1",
+    port: int | None = None,
+    example: Path | None = None,
+    note: str = "",
+) -> Iterator[str]:
+    """Yield the page's URL. `example` is a recording that the page opens with."""
+    with tempfile.TemporaryDirectory(prefix="vibevoice-page-") as temporary:
+        folder = Path(temporary)
+        page = _build(Actions(client, folder), example, note)
+        listen = partial(microphone.listen, client=client, folder=folder)
+        routes = [
+            Mount("/view", StaticFiles(directory=_STATIC)),
+            Mount("/sound", StaticFiles(directory=folder)),
+            WebSocketRoute("/microphone", listen),
+        ]
+        _, url, _ = page.launch(
+            server_name=host,
+            server_port=port,
+            app_kwargs={"routes": routes},
+            # The default theme would fetch its fonts from the internet.
+            theme=gr.themes.Base(
+                primary_hue="indigo",
+                font=["system-ui", "sans-serif"],
+                font_mono=["ui-monospace", "monospace"],
+            ),
+            css_paths=_STATIC / "page.css",
+            footer_links=[],
+            run_history=False,
+            share=False,
+            ssr_mode=False,
+            quiet=True,
+            prevent_thread_lock=True,
+        )
+        try:
+            yield url
+        finally:
+            page.close(verbose=False)
