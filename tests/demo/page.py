@@ -32,10 +32,15 @@ class User:
         self.page.get_by_role("button", name=name, exact=True).click()
 
     def drop(self, path):
-        if (clear := self.find("#recording").get_by_label("Clear")).count():
-            clear.click()
-        self.find("#recording input[type=file]").set_input_files(path)
-        self.find("#recording .file-preview").wait_for()
+        """The file lands on the drop zone, which may hold another already."""
+        zone = self.find("#recording")
+        box = zone.bounding_box()
+        drag = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        drag["data"] = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+        browser = self.page.context.new_cdp_session(self.page)
+        for type in ("dragEnter", "dragOver", "drop"):
+            browser.send("Input.dispatchDragEvent", {"type": type, **drag})
+        expect(zone.locator(".file-preview")).to_contain_text(path.stem)
 
     def transcribe(self, path):
         self.drop(path)

@@ -4,15 +4,21 @@
 
 import contextlib
 import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import av
 import numpy as np
+import psutil
 import pysubs2
 import pytest
+import regex as re
 import soundfile
 from playwright.sync_api import expect, sync_playwright
 from websockets.exceptions import InvalidStatus
@@ -23,6 +29,7 @@ from examples.speech_to_text.vibevoice_asr.web.client import Client
 from examples.speech_to_text.vibevoice_asr.web.page import serve_page
 
 from .page import Relay, User
+from .test_demo import assert_all_stop
 
 CHROMIUM = shutil.which("chromium")
 SAMPLE = Path(accuracy.__file__).with_name("sample.wav")
@@ -31,7 +38,7 @@ TEXTS = [turn["text"] for turn in TURNS]
 NAMES = [f"Speaker {turn['speaker']}" for turn in TURNS]
 KEY = "key-of-the-test"
 MARKUP = "<img src=x onerror=alert(1)>${1}{{a}}"
-TIMEOUT_MS = 60_000
+TIMEOUT_MS = 15_000
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 
@@ -222,18 +229,54 @@ def test_edits_survive_bad_files_and_a_server_that_is_down(user, relay, tmp_path
     expect(user.texts.first).to_have_text("hello Ada")
 
 
-def test_edits_survive_a_restart_of_the_page(browser, server):
-    client = Client(server.url, KEY)
-    with contextlib.ExitStack() as first:
-        url = first.enter_context(serve_page(client))
-        with visit(browser, url) as user:
-            user.transcribe(SAMPLE)
-            first.close()
-            user.correct(0, "hello Ada")
-            expect(user.error).to_contain_text("Your transcript is still here")
-            with serve_page(client, port=urlsplit(url).port):
-                user.find(".segment").get_by_text("Save").click()
-                expect(user.texts.first).to_have_text("hello Ada")
+@contextlib.contextmanager
+def run_page(*arguments, **options):
+    """Yield the process of a command that serves the page, and the page's URL."""
+    command = [sys.executable, "-m", *arguments]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            line = next(line for line in process.stdout if "The page is at" in line)
+            yield process, re.search(r"http://127.0.0.1:\d+/", line)[0]
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+
+
+@pytest.mark.slow_test
+def test_the_transcript_survives_the_death_of_the_pages_program(browser, relay, tmp_path):
+    command = ["web", "--url", relay.url]
+    options = {
+        "cwd": SAMPLE.parents[1] / "examples/speech_to_text/vibevoice_asr",
+        "env": os.environ | {"TMPDIR": str(tmp_path)},
+    }
+    relay.stall_at = b'" two"'
+    with run_page(*command, **options) as (process, url), visit(browser, url) as user:
+        user.drop(SAMPLE)
+        user.press("Transcribe")
+        expect(user.texts).to_have_count(2)
+        process.kill()
+        expect(user.find(".warning")).to_contain_text("The rest was not transcribed")
+        user.correct(0, "hello Ada")
+        expect(user.error).to_contain_text("Your transcript is still here")
+        with run_page(*command, f"--port={urlsplit(url).port}", **options):
+            user.find(".segment").get_by_text("Save").click()
+            expect(user.texts.first).to_have_text("hello Ada")
+            assert user.saved()["text"] == "hello Ada seven nine"
+
+
+@pytest.mark.slow_test
+def test_the_demo_opens_with_the_sample_and_leaves_nothing_behind(browser, tmp_path):
+    env = os.environ | {"GRADIO_TEMP_DIR": str(tmp_path)}
+    with run_page("demo.web", env=env) as (process, url), visit(browser, url) as user:
+        user.press("Transcribe")
+        expect(user.texts).to_have_text(TEXTS)
+        expect(user.find("#player")).to_be_visible()
+        user.transcribe(accuracy.HELD_OUT / "turns-1a.flac")
+        children = process.children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert_all_stop(children)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
 def test_marks_are_in_place_and_markup_stays_text_on_a_phone(browser, site, tmp_path):

@@ -81,10 +81,8 @@ class Actions:
             return run | {"error": f"{path.name}: {error}"}
         return run | {"transcript": transcript, "whole": True, "saved": True}
 
-    def prepare_sound(self, recording: str | None) -> Json:
+    def prepare_sound(self, recording: str) -> Json:
         """The `url` and the `duration` of the recording's sound, or an `error`."""
-        if recording is None:
-            return {}
         path, name = Path(recording), f"{uuid.uuid4().hex}.flac"
         try:
             duration = write_playable(path, self.folder / name)

@@ -28,6 +28,8 @@ import(new URL("view/main.js", document.baseURI)).then(({ start }) => start({
 }));
 """
 _HOUR_S = 3600
+# The view shows its own progress, and no tab waits for another.
+_QUIET: dict[str, Any] = {"show_progress": "hidden", "concurrency_limit": None}
 
 
 def _for_browser(function: Callable[..., Any]) -> Callable[[Json], Json]:
@@ -64,7 +66,7 @@ def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
                 with gr.Row():
                     transcribe = gr.Button("Transcribe", variant="primary", min_width=0)
                     record = gr.Button("Record", min_width=0)
-                saved = gr.UploadButton("Open a saved transcript", size="md")
+                opener = gr.UploadButton("Open a saved transcript", size="md", elem_id="opener")
             with gr.Column(scale=4, min_width=320):
                 edits = (editing.correct, editing.rename, editing.export)
                 view = gr.HTML(
@@ -79,22 +81,27 @@ def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
         def find_recording(event: gr.EventData) -> str:
             return str(microphone.recording_path(actions.folder, event.id))
 
-        def offer_sound(recording: str | None) -> Json:
-            return gr.update(sound=actions.prepare_sound(recording))
+        def offer_sound(recording: str | None) -> Iterator[Json]:
+            yield gr.update(sound={})
+            if recording:
+                yield gr.update(sound=actions.prepare_sound(recording))
+
+        def open_file(file: str) -> dict[Any, Any]:
+            if file.lower().endswith(".json"):
+                return {view: actions.open(file)}
+            return {recording: file}
 
         tab = gr.State(Tab())
-        on = partial(gr.on, show_progress="hidden", concurrency_limit=None)
         changes = [page.load, recording.change]
-        on(changes, offer_sound, recording, view, trigger_mode="always_last")
-        on(view.captioned, find_recording, None, recording)
-        recorded = on(view.recorded, find_recording, None, recording)
+        gr.on(changes, offer_sound, recording, view, trigger_mode="always_last", **_QUIET)
+        view.captioned(find_recording, None, recording, **_QUIET)
+        recorded = view.recorded(find_recording, None, recording, **_QUIET)
         inputs = [recording, hotwords, max_speakers, tab]
-        transcribing = on(
-            [transcribe.click, recorded.success], actions.transcribe, inputs, view
-        )
-        transcribing.failure(None, js="() => { window.view.interrupt(); }")
-        on(view.stop, actions.cancel, tab)
-        on(saved.upload, actions.open, saved, view)
+        for start in (transcribe.click, recorded.success):
+            transcribing = start(actions.transcribe, inputs, view, **_QUIET)
+            transcribing.failure(None, js="() => { window.view.interrupt(); }")
+        view.stop(actions.cancel, tab, **_QUIET)
+        opener.upload(open_file, opener, [view, recording], **_QUIET)
         record.click(None, hotwords, js="(words) => { window.view.record(words); }")
     return page
 
