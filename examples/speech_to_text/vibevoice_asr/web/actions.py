@@ -12,7 +12,7 @@ Most return an update for the browser, which may have these fields:
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +42,7 @@ class Actions:
 
     async def transcribe(
         self, recording: str | None, hotwords: str, max_speakers: int, tab: Tab
-    ) -> AsyncIterator[Json]:
+    ) -> AsyncGenerator[Json, None]:
         run: Json = {"run": uuid.uuid4().hex}
         if recording is None:
             yield run | {"done": True, "error": "Drop a recording first, or record."}

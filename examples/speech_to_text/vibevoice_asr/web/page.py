@@ -2,9 +2,10 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Lays out the page in Gradio, and serves it."""
 
+import json
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,11 @@ def _for_browser(function: Callable[..., Any]) -> Callable[[Json], Json]:
     return call
 
 
+def _send(**props: Json) -> Json:
+    """As text, because Gradio misses some changes within an object."""
+    return gr.update(**{name: json.dumps(value) for name, value in props.items()})
+
+
 def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
     with gr.Blocks(
         title="VibeVoice-ASR",
@@ -54,7 +60,10 @@ def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
             with gr.Column(scale=1, min_width=280, elem_id="inputs"):
                 gr.Markdown(f"# VibeVoice-ASR\n{note}")
                 recording = gr.File(
-                    example and str(example), label="Recording or video", height=150, elem_id="recording",
+                    example and str(example),
+                    label="Recording or video",
+                    height=170,
+                    elem_id="recording",
                 )
                 hotwords = gr.Textbox(
                     label="Hotwords", placeholder="Names and terms, with commas"
@@ -66,7 +75,9 @@ def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
                 with gr.Row():
                     transcribe = gr.Button("Transcribe", variant="primary", min_width=0)
                     record = gr.Button("Record", min_width=0)
-                opener = gr.UploadButton("Open a saved transcript", size="md", elem_id="opener")
+                opener = gr.UploadButton(
+                    "Open a saved transcript", size="md", elem_id="opener"
+                )
             with gr.Column(scale=4, min_width=320):
                 edits = (editing.correct, editing.rename, editing.export)
                 view = gr.HTML(
@@ -75,31 +86,38 @@ def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
                     server_functions=[_for_browser(edit) for edit in edits],
                     apply_default_css=False,
                     elem_id="view",
-                    sound={},
+                    news="{}",
+                    sound="{}",
                 )
 
         def find_recording(event: gr.EventData) -> str:
             return str(microphone.recording_path(actions.folder, event.id))
 
         def offer_sound(recording: str | None) -> Iterator[Json]:
-            yield gr.update(sound={})
+            yield _send(sound={"pending": bool(recording)})
             if recording:
-                yield gr.update(sound=actions.prepare_sound(recording))
+                yield _send(sound=actions.prepare_sound(recording))
+
+        async def stream(*inputs: Any) -> AsyncIterator[Json]:
+            async with aclosing(actions.transcribe(*inputs)) as updates:
+                async for update in updates:
+                    yield _send(news=update)
 
         def open_file(file: str) -> dict[Any, Any]:
             if file.lower().endswith(".json"):
-                return {view: actions.open(file)}
+                return {view: _send(news=actions.open(file))}
             return {recording: file}
 
         tab = gr.State(Tab())
         changes = [page.load, recording.change]
-        gr.on(changes, offer_sound, recording, view, trigger_mode="always_last", **_QUIET)
+        gr.on(
+            changes, offer_sound, recording, view, trigger_mode="always_last", **_QUIET
+        )
         view.captioned(find_recording, None, recording, **_QUIET)
         recorded = view.recorded(find_recording, None, recording, **_QUIET)
         inputs = [recording, hotwords, max_speakers, tab]
         for start in (transcribe.click, recorded.success):
-            transcribing = start(actions.transcribe, inputs, view, **_QUIET)
-            transcribing.failure(None, js="() => { window.view.interrupt(); }")
+            start(stream, inputs, view, **_QUIET)
         view.stop(actions.cancel, tab, **_QUIET)
         opener.upload(open_file, opener, [view, recording], **_QUIET)
         record.click(None, hotwords, js="(words) => { window.view.record(words); }")

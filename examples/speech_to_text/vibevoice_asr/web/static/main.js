@@ -4,21 +4,23 @@
 
 import { View } from "./view.js";
 
-// Gradio's drop zone takes a file only while it is empty. A file that is dropped
-// anywhere else goes to the button that opens files.
+// Gradio's drop zone takes a recording only while it is empty. Any other file that is
+// dropped on the page goes to the button that opens files.
 function takeDrops(inputs) {
-  const onDrop = (event) => {
-    const { files } = event.dataTransfer;
+  const take = (event) => {
+    const { types, files } = event.dataTransfer;
     const zone = event.target.closest("#recording");
-    if (!files.length || (zone && !zone.querySelector(".file-preview"))) return;
+    const isTranscript = /\.json$/i.test(files[0]?.name);
+    const isForZone = zone && !zone.querySelector(".file-preview") && !isTranscript;
+    if (!types.includes("Files") || isForZone) return;
     event.preventDefault();
-    if (inputs.inert) return;
+    event.stopPropagation();
+    if (event.type !== "drop" || inputs.inert) return;
     const chooser = document.getElementById("opener").previousElementSibling;
     chooser.files = files;
     chooser.dispatchEvent(new Event("change", { bubbles: true }));
   };
-  addEventListener("dragover", (event) => event.preventDefault());
-  addEventListener("drop", onDrop, { capture: true });
+  for (const type of ["dragover", "drop"]) addEventListener(type, take, { capture: true });
 }
 
 export async function start({ host, props, watch, ...gradio }) {
@@ -29,7 +31,8 @@ export async function start({ host, props, watch, ...gradio }) {
   takeDrops(inputs);
   const onBusy = (isBusy) => (inputs.inert = isBusy);
   const view = (window.view = new View(root, { ...gradio, onBusy }));
-  watch("value", () => view.receive(props.value));
-  watch("sound", () => view.offerSound(props.sound));
-  view.offerSound(props.sound);
+  const offerSound = () => view.offerSound(JSON.parse(props.sound));
+  watch("news", () => view.receive(JSON.parse(props.news)));
+  watch("sound", offerSound);
+  offerSound();
 }

@@ -54,12 +54,13 @@ export class Text {
   #spoken = [];
   #scrolledAt = -Infinity;
 
-  constructor(element, { onSeek, onCorrect }) {
+  constructor(element, { onSeek, onCorrect, onRename }) {
     this.#element = element;
     this.#onCorrect = onCorrect;
     element.onclick = ({ target }) => {
       const row = target.closest(".segment");
       if (target.matches(".edit")) return this.#edit(row);
+      if (target.matches(".name")) return onRename(row.segment.speaker);
       // Whoever selects text wants to copy it.
       if (target.closest("form") || getSelection().toString()) return;
       const start = target.start ?? (row?.segment.words ? null : row?.segment.start);
@@ -69,10 +70,6 @@ export class Text {
     for (const type of ["wheel", "touchmove"]) {
       element.addEventListener(type, noteScrolling, { passive: true });
     }
-  }
-
-  get isEditing() {
-    return Boolean(this.#element.querySelector("form"));
   }
 
   draw({ segments, warnings }, speakers, isGrowing) {
@@ -125,7 +122,8 @@ export class Text {
     for (const element of spoken) element.classList.add("spoken");
     this.#spoken = spoken;
     const isReading = performance.now() - this.#scrolledAt < READING_MS;
-    if (hasJumped || !(isReading || this.isEditing)) this.#reveal(spoken.at(-1) ?? upcoming);
+    const isEditing = this.#element.getElementsByTagName("form").length;
+    if (hasJumped || !(isReading || isEditing)) this.#reveal(spoken.at(-1) ?? upcoming);
   }
 
   get doubtful() {
@@ -163,7 +161,12 @@ export class Text {
       event.preventDefault();
       save.click();
     };
+    // The word that was just heard is likely to be the wrong one.
+    const heard = [...row.querySelectorAll(".word")].findIndex((w) => w.matches(".spoken"));
+    const before = row.segment.words?.slice(0, heard + 1) ?? [];
+    const caret = before.map((word) => word.text).join("").length;
     row.append(form);
+    text.setSelectionRange(caret, caret);
     text.focus();
   }
 }

@@ -12,6 +12,8 @@ const NOTHING = { duration: 0, segments: [], warnings: [], known_speaker_names: 
 const LOST = "The page's own program does not answer. Your transcript is still here.";
 // A recording belongs to a transcript if their durations differ by less than this.
 const SAME_DURATION_S = 0.5;
+// A transcription sends several updates a second, and Gradio does not say if they stop.
+const SILENCE_MS = 15000;
 
 const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -27,14 +29,17 @@ export class View {
   #offered = {};
   // While something runs: its `status`, its `progress`, and the `button` to `stop` it.
   #running = null;
+  #silence;
 
   constructor(root, gradio) {
     const $ = (this.#$ = (id) => root.getElementById(id));
     const audio = (this.#audio = $("player"));
     const onSeek = (seconds) => this.#play(seconds);
+    const onRename = (speaker) => this.#running || this.#askName(speaker);
+    const onCorrect = (...edit) => this.#correct(...edit);
     this.#gradio = gradio;
-    this.#strip = new Strip($("strip"), { onSeek, onRename: (id) => this.#askName(id) });
-    this.#text = new Text($("text"), { onSeek, onCorrect: (...a) => this.#correct(...a) });
+    this.#strip = new Strip($("strip"), { onSeek, onRename });
+    this.#text = new Text($("text"), { onSeek, onRename, onCorrect });
 
     const followPlayer = () => {
       this.#follow(audio.currentTime, false);
@@ -54,22 +59,32 @@ export class View {
       this.#work.undo();
       this.#draw();
     };
-    $("formats").onclick = ({ target }) => {
-      $("download").open = false;
-      if (target.value) this.#download(target.value);
+    $("formats").onclick = ({ target }) => target.value && this.#download(target.value);
+    $("view").onclick = ({ target }) => {
+      if (!target.matches("summary")) $("download").open = false;
+    };
+    $("text").onkeydown = (event) => {
+      if (event.key !== " " || event.target !== $("text") || !this.#work.current.sound) return;
+      event.preventDefault();
+      if (audio.paused) this.#play(audio.currentTime);
+      else audio.pause();
     };
     this.#draw();
   }
 
   offerSound(sound) {
+    if (sound.error || this.#$("error").textContent === this.#offered.error) {
+      this.#tell(sound.error);
+    }
     this.#offered = sound;
-    if (sound.url || sound.error) this.#tell(sound.error);
     this.#draw();
   }
 
   receive(update) {
     const { seconds_done: done, transcript } = update;
     const duration = transcript?.duration;
+    clearTimeout(this.#silence);
+    if (!update.done) this.#silence = setTimeout(() => this.#interrupt(), SILENCE_MS);
     this.#take(update, {
       status: duration ? `Transcribing: ${clock(done)} of ${clock(duration)}` : "Starting…",
       progress: duration ? done / duration : null,
@@ -78,13 +93,13 @@ export class View {
     });
   }
 
-  interrupt() {
+  #interrupt() {
     this.#take({ done: true, error: LOST });
   }
 
   async record(hotwords) {
     const run = { run: `recording ${Date.now()}`, name: "recording.flac" };
-    let [last, isStopping] = [{ transcript: NOTHING }, false];
+    let [last, isStopping] = [null, false];
     const onUpdate = (update) => {
       last = update;
       const time = clock(update.transcript?.duration ?? 0);
@@ -103,24 +118,24 @@ export class View {
       onUpdate(last);
     };
     let stopRecording;
+    this.#take({}, { status: "Opening the microphone…", progress: null });
     try {
       stopRecording = await record(hotwords, {
         onUpdate,
         onLevel: (level) => (this.#$("level").value = Math.sqrt(level)),
-        onLost: () => this.interrupt(),
+        onLost: () => this.#interrupt(),
       });
     } catch (error) {
       const why = isSecureContext ? error.message : "It needs localhost or HTTPS";
-      return this.#tell(`The microphone cannot be used. ${why}.`);
+      return this.#take({ done: true, error: `The microphone cannot be used. ${why}.` });
     }
     this.#audio.pause();
     this.#offered = {};
-    onUpdate(last);
   }
 
   #take({ run, name, transcript, whole, saved, done, error }, running) {
     const work = this.#work;
-    if (!this.#running) this.#$("view").scrollIntoView({ block: "nearest" });
+    const [wasIdle, before] = [!this.#running, work.current?.run];
     // The open transcript stays until another has something to show.
     if (whole || transcript?.segments.length) {
       if (work.current?.run === run) work.current = { ...work.current, transcript };
@@ -129,6 +144,10 @@ export class View {
     this.#running = done ? null : running;
     this.#tell(error);
     this.#draw();
+    const isAnother = work.current?.run !== before;
+    if (isAnother) this.#$("text").scrollTop = 0;
+    // On a phone, the view lies under the buttons.
+    if (wasIdle || isAnother) this.#$("view").scrollIntoView({ block: "nearest" });
   }
 
   #tell(error) {
@@ -162,6 +181,9 @@ export class View {
     $("facts").textContent = facts.join(" · ");
     $("view").classList.toggle("empty", !current);
     $("view").classList.toggle("silent", !sound);
+    $("no-sound").textContent = this.#offered.pending
+      ? "The sound is being prepared…"
+      : "To listen, drop this transcript's recording on the page.";
     const doubtful = this.#text.doubtful.length;
     $("doubtful").textContent = count(doubtful, "doubtful word");
     $("doubtful").hidden = !doubtful;
@@ -177,6 +199,7 @@ export class View {
     for (const button of $("view").querySelectorAll(".edits")) button.disabled = Boolean(running);
     if (!running) return;
     $("status").textContent = running.status;
+    $("stop").hidden = !running.stop;
     $("stop").textContent = running.button;
     $("progress").hidden = running.progress === undefined;
     $("level").hidden = !$("progress").hidden;

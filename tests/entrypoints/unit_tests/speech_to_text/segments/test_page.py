@@ -71,7 +71,8 @@ def test_a_segment_without_word_times_gets_some():
 
 
 @pytest.mark.parametrize(
-    ("name", "speakers", "names"), [("Ada", ["0", "Ada"], ["Ada"]), ("0", ["0"] * 2, [])]
+    ("name", "speakers", "names"),
+    [("Ada", ["0", "Ada"], ["Ada"]), ("0", ["0"] * 2, [])],
 )
 def test_renaming_and_merging(transcript, name, speakers, names):
     renamed = editing.rename(transcript, "1", name)
