@@ -407,6 +407,18 @@ def test_the_recording_goes_on_when_the_live_server_goes_down(live):
     assert_heard_the_sample(user)
 
 
+def test_leaving_during_live_captions_ends_the_session(live, streaming_server):
+    user, _ = live
+    user.press("Record")
+    expect(user.texts.first).to_be_visible()
+    assert streaming_server.metric("vllm:transcription_live_sessions") == 1
+    user.page.close()
+    deadline = time.monotonic() + 60
+    while streaming_server.metric("vllm:transcription_live_sessions"):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
 def test_another_site_cannot_open_the_microphones_socket(site):
     url = site[1].replace("http", "ws") + "microphone"
     with pytest.raises(InvalidStatus, match="403"):

@@ -16,6 +16,8 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from pathlib import Path
 
+import soundfile
+
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 from vllm.multimodal.media.audio_stream import UnreadableAudioError
 
@@ -86,6 +88,6 @@ class Actions:
         path, name = Path(recording), f"{uuid.uuid4().hex}.flac"
         try:
             duration = write_playable(path, self.folder / name)
-        except UnreadableAudioError as error:
+        except (UnreadableAudioError, soundfile.SoundFileError) as error:
             return {"error": f"{path.name}: {error}"}
         return {"url": f"sound/{name}", "name": path.name, "duration": duration}

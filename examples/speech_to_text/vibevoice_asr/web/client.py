@@ -40,6 +40,7 @@ class Client:
     @contextmanager
     def _plain_errors(self) -> Iterator[None]:
         """The libraries' own messages may quote the key, so none is passed on."""
+        server = f"The server at {self._openai.base_url.netloc.decode()}"
         try:
             yield
         except openai.AuthenticationError:
@@ -50,16 +51,18 @@ class Client:
             raise NotLiveError from None
         except (
             openai.APIConnectionError,
+            # Older releases of openai let this through when a stream breaks.
             httpx.TransportError,
             WebSocketException,
             OSError,
         ):
-            address = self._openai.base_url.netloc.decode()
-            raise ServerError(f"The server at {address} does not answer.") from None
+            raise ServerError(f"{server} does not answer.") from None
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise ServerError(f"{server} does not answer as vLLM does.") from None
         except openai.APIError as error:
             body = error.body if isinstance(error.body, dict) else {}
             status = getattr(error, "status_code", "an error")
-            message = body.get("message") or f"The server answered with {status}."
+            message = body.get("message") or f"{server} answered with {status}."
             raise ServerError(message) from None
 
     async def transcribe(

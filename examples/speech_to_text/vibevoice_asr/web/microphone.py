@@ -37,9 +37,16 @@ class _Session:
         self._is_live = True
         self._error: str | None = None
 
+    async def _receive(self) -> bytes | None:
+        """The next packet, or None for "stop"."""
+        message = await self._socket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect
+        return message.get("bytes")
+
     async def _record(self, captioning: asyncio.Task[None]) -> None:
         with soundfile.SoundFile(self._path, "w", self._rate, channels=1) as file:
-            while packet := (await self._socket.receive()).get("bytes"):
+            while packet := await self._receive():
                 file.buffer_write(packet, "int16")
                 self._draft.duration = file.frames / self._rate
                 if not captioning.done():
@@ -72,8 +79,10 @@ class _Session:
         tasks = [captioning, asyncio.create_task(self._report())]
         try:
             await self._record(captioning)
-            tasks.append(giving_up := asyncio.create_task(self._socket.receive()))
+            tasks.append(giving_up := asyncio.create_task(self._receive()))
             await asyncio.wait([captioning, giving_up], return_when="FIRST_COMPLETED")
+            if giving_up.done():
+                giving_up.result()
         finally:
             for task in tasks:
                 task.cancel()

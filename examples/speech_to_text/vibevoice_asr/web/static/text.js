@@ -53,6 +53,8 @@ export class Text {
   #rows = new Map();
   #spoken = [];
   #scrolledAt = -Infinity;
+  // Where a growing text was last scrolled to. A new lane in the strip moves its end.
+  #lastEnd = Infinity;
 
   constructor(element, { onSeek, onCorrect, onRename }) {
     this.#element = element;
@@ -74,7 +76,8 @@ export class Text {
 
   draw({ segments, warnings }, speakers, isGrowing) {
     const element = this.#element;
-    const isAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 40;
+    const end = Math.min(this.#lastEnd, element.scrollHeight - element.clientHeight);
+    const isAtEnd = element.scrollTop > end - 40;
     const rows = new Map();
     for (const [index, segment] of segments.entries()) {
       const key = segment.words ?? `${index} ${segment.start} ${segment.text}`;
@@ -101,6 +104,7 @@ export class Text {
       else element.insertBefore(child, next);
     }
     if (isGrowing && isAtEnd) element.scrollTop = element.scrollHeight;
+    this.#lastEnd = isGrowing && isAtEnd ? element.scrollTop : Infinity;
   }
 
   // Marks what is said at this time, which is several words if people talk at once.

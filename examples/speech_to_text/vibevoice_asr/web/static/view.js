@@ -145,7 +145,7 @@ export class View {
     this.#tell(error);
     this.#draw();
     const isAnother = work.current?.run !== before;
-    if (isAnother) this.#$("text").scrollTop = 0;
+    if (isAnother) this.#$("text").scrollTop = done ? 0 : this.#$("text").scrollHeight;
     // On a phone, the view lies under the buttons.
     if (wasIdle || isAnother) this.#$("view").scrollIntoView({ block: "nearest" });
   }

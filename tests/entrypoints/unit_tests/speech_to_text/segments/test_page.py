@@ -3,6 +3,8 @@
 """What the example page does to a transcript, without a browser or a server."""
 
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import av
@@ -11,7 +13,7 @@ import pytest
 import soundfile
 
 from examples.speech_to_text.vibevoice_asr.web import editing
-from examples.speech_to_text.vibevoice_asr.web.actions import Actions
+from examples.speech_to_text.vibevoice_asr.web.actions import Actions, Tab
 from examples.speech_to_text.vibevoice_asr.web.client import Client
 from examples.speech_to_text.vibevoice_asr.web.draft import Draft
 from vllm.entrypoints.speech_to_text.segments.saved import FORMATS, SavedTranscript
@@ -126,3 +128,29 @@ def test_a_bad_file_is_named_in_a_message(actions, tmp_path, content):
     for update in (actions.open(str(path)), actions.prepare_sound(str(path))):
         assert update["error"].startswith("notes.json: ")
         assert "transcript" not in update and "url" not in update
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(
+    ("status", "body", "message"),
+    [
+        (401, b'{"error": {"message": "Bad key: secret"}}', "refused the key"),
+        (503, b'{"error": {"message": "Shutting down."}}', "Shutting down."),
+        (502, b"<html>", "answered with 502"),
+        (200, b"<html>", "does not answer as vLLM does"),
+    ],
+)
+async def test_a_bad_answer_gets_a_plain_message(tmp_path, status, body, message):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        client = Client(f"http://127.0.0.1:{server.server_port}", "secret")
+        updates = Actions(client, tmp_path).transcribe(str(SAVED), "", 0, Tab())
+        *_, last = [update async for update in updates]
+    assert last["done"] and not last["whole"]
+    assert message in last["error"] and "secret" not in last["error"]
