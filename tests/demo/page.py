@@ -21,6 +21,10 @@ class User:
         self.hosts = set()
         page.on("pageerror", lambda error: self.errors.append(error))
         page.on("request", lambda r: self.hosts.add(urlsplit(r.url).hostname))
+        self._requests = set()
+        page.on("request", lambda request: self._requests.add(request))
+        for event in ("requestfinished", "requestfailed"):
+            page.on(event, lambda request: self._requests.discard(request))
         page.on("dialog", lambda dialog: dialog.accept())
         page.goto(url)
         self.find("#welcome").wait_for()
@@ -50,6 +54,9 @@ class User:
 
     def wait_until_idle(self):
         expect(self.find("#running")).to_be_hidden()
+        # Gradio ignores a button until the last of its answer has come.
+        while any("/queue/" in request.url for request in self._requests):
+            self.page.wait_for_timeout(20)
 
     def stop_recording(self, after_s):
         self.page.wait_for_function(

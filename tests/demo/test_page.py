@@ -216,7 +216,7 @@ def test_edits_survive_bad_files_and_a_server_that_is_down(user, relay, tmp_path
     (bad := tmp_path / "notes.mp3").write_text("These are my notes.")
     user.drop(bad)
     expect(user.error).to_contain_text("notes.mp3: ")
-    user.open(bad)
+    user.open(shutil.copy(bad, tmp_path / "notes.json"))
     expect(user.error).to_contain_text("not JSON")
     user.press("Transcribe")
     expect(user.error).to_contain_text("not an audio or video file")

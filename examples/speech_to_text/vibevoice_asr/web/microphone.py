@@ -76,7 +76,8 @@ class _Session:
 
     async def run(self, client: Client) -> None:
         captioning = asyncio.create_task(self._caption(client))
-        tasks = [captioning, asyncio.create_task(self._report())]
+        reporting = asyncio.create_task(self._report())
+        tasks: list[asyncio.Task] = [captioning, reporting]
         try:
             await self._record(captioning)
             tasks.append(giving_up := asyncio.create_task(self._receive()))

@@ -46,7 +46,8 @@ def _for_browser(function: Callable[..., Any]) -> Callable[[Json], Json]:
 
 def _send(**props: Json) -> Json:
     """As text, because Gradio misses some changes within an object."""
-    return gr.update(**{name: json.dumps(value) for name, value in props.items()})
+    texts: Json = {name: json.dumps(value) for name, value in props.items()}
+    return gr.update(**texts)
 
 
 def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
@@ -60,7 +61,7 @@ def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
             with gr.Column(scale=1, min_width=280, elem_id="inputs"):
                 gr.Markdown(f"# VibeVoice-ASR\n{note}")
                 recording = gr.File(
-                    example and str(example),
+                    str(example) if example else None,
                     label="Recording or video",
                     height=170,
                     elem_id="recording",

@@ -15,11 +15,13 @@ class Capture extends AudioWorkletProcessor {
   }
 
   #post() {
-    if (this.#samples.length) this.port.postMessage(Int16Array.from(this.#samples.splice(0)));
+    if (this.#samples.length)
+      this.port.postMessage(Int16Array.from(this.#samples.splice(0)));
   }
 
   process([[block = []]]) {
-    for (const sample of block) this.#samples.push(Math.max(-1, Math.min(1, sample)) * 32767);
+    for (const sample of block)
+      this.#samples.push(Math.max(-1, Math.min(1, sample)) * 32767);
     if (this.#samples.length >= sampleRate / 10) this.#post();
     return true;
   }

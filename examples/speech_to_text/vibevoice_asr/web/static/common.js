@@ -17,7 +17,14 @@ export function clock(seconds) {
 }
 
 const COLORS = [
-  "#4f6df5", "#d9730d", "#12996b", "#c93d8c", "#8b5cf6", "#0e93b5", "#a68a0d", "#d64545",
+  "#4f6df5",
+  "#d9730d",
+  "#12996b",
+  "#c93d8c",
+  "#8b5cf6",
+  "#0e93b5",
+  "#a68a0d",
+  "#d64545",
 ];
 
 // Each speaker's `label` and `color`, in the order in which they first speak.

@@ -20,7 +20,8 @@ function takeDrops(inputs) {
     chooser.files = files;
     chooser.dispatchEvent(new Event("change", { bubbles: true }));
   };
-  for (const type of ["dragover", "drop"]) addEventListener(type, take, { capture: true });
+  for (const type of ["dragover", "drop"])
+    addEventListener(type, take, { capture: true });
 }
 
 export async function start({ host, props, watch, ...gradio }) {

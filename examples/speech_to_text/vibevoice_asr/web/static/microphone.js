@@ -12,7 +12,9 @@ export async function record(hotwords, { onUpdate, onLevel, onLost }) {
   const capture = new AudioWorkletNode(context, "capture", mono);
   const source = context.createMediaStreamSource(stream);
   const [track] = stream.getAudioTracks();
-  const socket = new WebSocket(new URL("../microphone", import.meta.url.replace("http", "ws")));
+  const socket = new WebSocket(
+    new URL("../microphone", import.meta.url.replace("http", "ws")),
+  );
   let isDone = false;
 
   function release() {

@@ -10,7 +10,9 @@ function drawLane(label, stretches, duration, color) {
   );
   svg.setAttribute("viewBox", `0 0 ${duration} 1`);
   svg.setAttribute("preserveAspectRatio", "none");
-  const boxes = stretches.map(({ start, end }) => `M${start} 0H${end ?? duration}V1H${start}Z`);
+  const boxes = stretches.map(
+    ({ start, end }) => `M${start} 0H${end ?? duration}V1H${start}Z`,
+  );
   path.setAttribute("d", boxes.join(""));
   svg.append(path);
   const seconds = stretches.reduce((sum, s) => sum + (s.end ?? duration) - s.start, 0);
@@ -44,10 +46,19 @@ export class Strip {
     const lanes = [...speakers].map(([id, { label, color }]) => {
       const button = make(
         "button",
-        { className: "name edits", title: "Rename or merge", onclick: () => this.#onRename(id) },
+        {
+          className: "name edits",
+          title: "Rename or merge",
+          onclick: () => this.#onRename(id),
+        },
         make("bdi", {}, label),
       );
-      return drawLane(button, segments.filter((s) => s.speaker === id), duration, color);
+      return drawLane(
+        button,
+        segments.filter((s) => s.speaker === id),
+        duration,
+        color,
+      );
     });
     const stretches = warnings.filter((warning) => warning.start != null);
     if (stretches.length) {

@@ -25,7 +25,11 @@ function drawWords({ words, text }) {
 }
 
 function drawTime(start) {
-  return make("button", { className: "time", title: "Play from here", start }, clock(start));
+  return make(
+    "button",
+    { className: "time", title: "Play from here", start },
+    clock(start),
+  );
 }
 
 function drawWarning({ start, end, message }) {
@@ -93,7 +97,9 @@ export class Text {
 
     const children = [...rows.values()];
     for (const warning of warnings) {
-      const next = children.findIndex((row) => row.segment?.start >= (warning.start ?? 0));
+      const next = children.findIndex(
+        (row) => row.segment?.start >= (warning.start ?? 0),
+      );
       children.splice(next < 0 ? children.length : next, 0, drawWarning(warning));
     }
     const kept = new Set(children);
@@ -143,7 +149,11 @@ export class Text {
   }
 
   #edit(row) {
-    const text = make("textarea", { value: row.segment.text, dir: "auto", ariaLabel: "Text" });
+    const text = make("textarea", {
+      value: row.segment.text,
+      dir: "auto",
+      ariaLabel: "Text",
+    });
     const speaker = make(
       "select",
       { ariaLabel: "Speaker" },
@@ -151,12 +161,17 @@ export class Text {
       ...speakerOptions(this.#speakers, row.segment.speaker),
     );
     const save = make("button", { className: "primary edits" }, "Save");
-    const cancel = make("button", { type: "button", onclick: () => form.remove() }, "Cancel");
+    const cancel = make(
+      "button",
+      { type: "button", onclick: () => form.remove() },
+      "Cancel",
+    );
     const form = make("form", {}, text, speaker, cancel, save);
     form.onsubmit = async (event) => {
       event.preventDefault();
       // If it cannot be saved, what was typed stays.
-      if (await this.#onCorrect(row.segment, text.value, speaker.value || null)) form.remove();
+      if (await this.#onCorrect(row.segment, text.value, speaker.value || null))
+        form.remove();
     };
     text.onkeydown = (event) => {
       if (event.isComposing) return;
@@ -166,7 +181,9 @@ export class Text {
       save.click();
     };
     // The word that was just heard is likely to be the wrong one.
-    const heard = [...row.querySelectorAll(".word")].findIndex((w) => w.matches(".spoken"));
+    const heard = [...row.querySelectorAll(".word")].findIndex((w) =>
+      w.matches(".spoken"),
+    );
     const before = row.segment.words?.slice(0, heard + 1) ?? [];
     const caret = before.map((word) => word.text).join("").length;
     row.append(form);

@@ -64,7 +64,8 @@ export class View {
       if (!target.matches("summary")) $("download").open = false;
     };
     $("text").onkeydown = (event) => {
-      if (event.key !== " " || event.target !== $("text") || !this.#work.current.sound) return;
+      if (event.key !== " " || event.target !== $("text") || !this.#work.current.sound)
+        return;
       event.preventDefault();
       if (audio.paused) this.#play(audio.currentTime);
       else audio.pause();
@@ -86,7 +87,9 @@ export class View {
     clearTimeout(this.#silence);
     if (!update.done) this.#silence = setTimeout(() => this.#interrupt(), SILENCE_MS);
     this.#take(update, {
-      status: duration ? `Transcribing: ${clock(done)} of ${clock(duration)}` : "Starting…",
+      status: duration
+        ? `Transcribing: ${clock(done)} of ${clock(duration)}`
+        : "Starting…",
       progress: duration ? done / duration : null,
       button: "Cancel",
       stop: this.#gradio.onCancel,
@@ -127,7 +130,10 @@ export class View {
       });
     } catch (error) {
       const why = isSecureContext ? error.message : "It needs localhost or HTTPS";
-      return this.#take({ done: true, error: `The microphone cannot be used. ${why}.` });
+      return this.#take({
+        done: true,
+        error: `The microphone cannot be used. ${why}.`,
+      });
     }
     this.#audio.pause();
     this.#offered = {};
@@ -159,7 +165,10 @@ export class View {
   #draw() {
     const [$, { current, canUndo }, running] = [this.#$, this.#work, this.#running];
     const transcript = current?.transcript ?? NOTHING;
-    if (current && Math.abs(this.#offered.duration - transcript.duration) < SAME_DURATION_S) {
+    if (
+      current &&
+      Math.abs(this.#offered.duration - transcript.duration) < SAME_DURATION_S
+    ) {
       current.sound ??= this.#offered;
     }
     const sound = current?.sound;
@@ -167,10 +176,16 @@ export class View {
     else if (this.#audio.getAttribute("src") !== sound.url) this.#audio.src = sound.url;
 
     // What is still to come is not missing yet.
-    const warnings = transcript.warnings.filter(({ code }) => !running || code !== "stopped");
+    const warnings = transcript.warnings.filter(
+      ({ code }) => !running || code !== "stopped",
+    );
     this.#speakers = describeSpeakers(transcript);
     this.#strip.draw({ ...transcript, warnings }, this.#speakers);
-    this.#text.draw({ ...transcript, warnings }, this.#speakers, running && this.#audio.paused);
+    this.#text.draw(
+      { ...transcript, warnings },
+      this.#speakers,
+      running && this.#audio.paused,
+    );
 
     const facts = [clock(transcript.duration), count(this.#speakers.size, "speaker")];
     if (!transcript.segments.length) facts[1] = "no speech";
@@ -196,7 +211,8 @@ export class View {
     const [$, running] = [this.#$, this.#running];
     $("view").classList.toggle("running", Boolean(running));
     this.#gradio.onBusy(Boolean(running));
-    for (const button of $("view").querySelectorAll(".edits")) button.disabled = Boolean(running);
+    for (const button of $("view").querySelectorAll(".edits"))
+      button.disabled = Boolean(running);
     if (!running) return;
     $("status").textContent = running.status;
     $("stop").hidden = !running.stop;
@@ -234,10 +250,15 @@ export class View {
   }
 
   async #correct(segment, text, speaker) {
-    const corrected = await this.#call("correct", { segment: { ...segment, speaker }, text });
+    const corrected = await this.#call("correct", {
+      segment: { ...segment, speaker },
+      text,
+    });
     const { segments } = this.#work.current.transcript;
     if (!corrected || !segments.includes(segment)) return false;
-    this.#work.edit({ segments: segments.flatMap((s) => (s === segment ? corrected : s)) });
+    this.#work.edit({
+      segments: segments.flatMap((s) => (s === segment ? corrected : s)),
+    });
     this.#draw();
     return true;
   }
@@ -261,10 +282,17 @@ export class View {
   async #rename(speaker, name) {
     const before = this.#work.current.transcript;
     const segments = before.segments.map(({ words, ...segment }) => segment);
-    const renamed = await this.#call("rename", { transcript: { ...before, segments }, speaker, name });
+    const renamed = await this.#call("rename", {
+      transcript: { ...before, segments },
+      speaker,
+      name,
+    });
     if (!renamed || before !== this.#work.current.transcript) return;
     this.#work.edit({
-      segments: before.segments.map((s, index) => ({ ...s, speaker: renamed.speakers[index] })),
+      segments: before.segments.map((s, index) => ({
+        ...s,
+        speaker: renamed.speakers[index],
+      })),
       known_speaker_names: renamed.known_speaker_names,
     });
     this.#draw();
