@@ -261,6 +261,9 @@ def test_the_transcript_survives_the_death_of_the_pages_program(
         user.drop(SAMPLE)
         user.press("Transcribe")
         expect(user.texts).to_have_count(2)
+        # A server that says nothing for a while is not taken for a dead page.
+        user.page.wait_for_timeout(20_000)
+        assert user.find("#running").is_visible()
         process.kill()
         expect(user.find(".warning")).to_contain_text("The rest was not transcribed")
         user.correct(0, "hello Ada")

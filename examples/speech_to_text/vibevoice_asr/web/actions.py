@@ -11,6 +11,7 @@ Most return an update for the browser, which may have these fields:
 """
 
 import asyncio
+import time
 import uuid
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
@@ -56,7 +57,8 @@ class Actions:
         )
         try:
             while not task.done():
-                progress = {"seconds_done": draft.seconds_done}
+                # The browser sees only an update that differs from the last.
+                progress = {"seconds_done": draft.seconds_done, "time": time.time()}
                 yield run | progress | {"transcript": draft.so_far()}
                 await asyncio.wait([task], timeout=_UPDATE_INTERVAL_S)
         finally:

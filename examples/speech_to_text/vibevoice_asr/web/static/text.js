@@ -109,7 +109,8 @@ export class Text {
       if (child === next) next = child.nextSibling;
       else element.insertBefore(child, next);
     }
-    if (isGrowing && isAtEnd) element.scrollTop = element.scrollHeight;
+    const wasGrowing = this.#lastEnd < Infinity;
+    if ((isGrowing || wasGrowing) && isAtEnd) element.scrollTop = element.scrollHeight;
     this.#lastEnd = isGrowing && isAtEnd ? element.scrollTop : Infinity;
   }
 
