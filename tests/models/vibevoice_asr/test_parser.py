@@ -159,6 +159,7 @@ def test_odd_answers(answer, expected):
         ('[{"Content":"He said "yes", "no": "maybe"}]', False),
         ('[{"End":1,"Content":"He said "yes", "end": "now"}]', False),
         ('[{"Start":0,"End":1,"Words":"Hello."}]', False),
+        ('[{"Start":0,"End":1,"Content":"four9.6,"End":6,"Content":"up"}]', False),
     ],
 )
 def test_complete_only_if_no_words_are_lost(answer, complete):

@@ -46,6 +46,7 @@ _END_OF_TEXT = re.compile(
         | "(?:Start|End|Speaker|Content|Text|content|text)" \s{0,32}:
     ))
     | \}\s{0,32},\s{0,32}\{\s{0,32}"Start  # The closing quote is missing.
+    | "(?:End|Speaker)":\d  # The next segment has run into this one.
     """,
     re.VERBOSE,
 )
