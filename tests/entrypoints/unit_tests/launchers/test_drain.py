@@ -63,3 +63,20 @@ async def test_no_time_is_left_after_a_request_that_outlasts_the_drain(timeout):
 
 async def test_idle_server_leaves_all_the_time_to_the_engine():
     assert await Server().middleware.drain(600) == 600
+
+
+@pytest.mark.parametrize("holds_drain", [False, True])
+async def test_a_socket_delays_the_drain_only_if_it_asks_to(holds_drain):
+    close = asyncio.Event()
+
+    async def app(scope, receive, send):
+        scope["state"]["holds_drain"] = holds_drain
+        await close.wait()
+
+    middleware = DrainMiddleware(app)
+    socket = asyncio.create_task(middleware({"type": "websocket"}, None, None))
+    await asyncio.sleep(0)
+
+    assert await middleware.drain(0.01) == (0 if holds_drain else 0.01)
+    close.set()
+    await socket

@@ -24,13 +24,14 @@ class DrainMiddleware:
     """Counts the open requests, and refuses new work once a drain has begun.
 
     The engine's own drain is not enough. It takes no further request and exits
-    when idle, but one HTTP request can be many engine requests in a row.
+    when idle, but one HTTP request can be many engine requests in a row. A
+    WebSocket counts only if its route sets `state.holds_drain`.
     """
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
         self._draining = False
-        self._num_open = 0
+        self._open: dict[int, Scope] = {}
         self._idle = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,14 +40,21 @@ class DrainMiddleware:
         elif self._draining:
             await self._app_while_draining(scope)(scope, receive, send)
         else:
-            self._num_open += 1
-            self._idle.clear()
+            scope.setdefault("state", {})
+            self._open[id(scope)] = scope
             try:
                 await self.app(scope, receive, send)
             finally:
-                self._num_open -= 1
-                if not self._num_open:
+                del self._open[id(scope)]
+                if self._draining and not self._num_open:
                     self._idle.set()
+
+    @property
+    def _num_open(self) -> int:
+        return sum(
+            scope["type"] == "http" or scope["state"].get("holds_drain", False)
+            for scope in self._open.values()
+        )
 
     def _app_while_draining(self, scope: Scope) -> ASGIApp:
         # The realtime route closes new sockets itself.

@@ -48,6 +48,8 @@ class LiveConnection:
         self._timeout = envs.VLLM_REALTIME_IDLE_TIMEOUT_S or None
 
     async def handle_connection(self) -> None:
+        # A session makes many engine requests, so a shutdown must wait for it.
+        self._websocket.state.holds_drain = True
         await self._websocket.accept()
         _open_connections.add(self)
         tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._serve())]
