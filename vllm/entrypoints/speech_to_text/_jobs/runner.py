@@ -18,13 +18,11 @@ from vllm import envs
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces_segments import Segment
-from vllm.utils import random_uuid
 from vllm.v1.engine.exceptions import EngineShutdownError
 
-from ..segments._engine import Engine
 from ..segments._writers import to_diarized
 from ..segments.admission import AudioAdmission
-from ..segments.options import _OPENAI_MODELS, get_options, warn_of_unused_fields
+from ..segments.options import _check_values, get_options, warn_of_unused_fields
 from ..segments.serving import SegmentServing
 from ..segments.transcription import Transcription
 from ..transcription.protocol import TranscriptionRequest
@@ -86,17 +84,10 @@ class JobRunner:
     def _is_stopping(self) -> bool:
         return self._closed.is_set() or self._is_draining()
 
-    def _transcription(self, request: TranscriptionRequest) -> Transcription:
+    async def _transcription(self, request: TranscriptionRequest) -> Transcription:
         serving, request = self._serving, payloads.for_every_format(request)
-        lora_request = serving._maybe_get_adapters(request)
-        engine = Engine.of(
-            serving.engine_client,
-            f"{serving.task_type}-{random_uuid()}",
-            partial(serving._log_inputs, lora_request=lora_request),
-            lora_request=lora_request,
-            # With `--scheduling-policy priority`, other requests go first.
-            priority=1,
-        )
+        # With `--scheduling-policy priority`, other requests go first.
+        engine = await serving._make_engine(request, None, priority=1)
         options = get_options(request, serving.default_sampling_params)
         transcription = Transcription(serving._transcriber, engine, options)
         transcription._admissions.append(self._admission)
@@ -111,13 +102,14 @@ class JobRunner:
         named = request.model
         if error := await self._serving._check_model(request):
             return JSONResponse(error.model_dump(), error.error.code)
-        if request.model != named and (named or "").startswith(_OPENAI_MODELS):
+        # That check replaces one of OpenAI's names, for which any model will do.
+        if request.model != named:
             request.model = None
-        get_options(request, self._serving.default_sampling_params)
+        # The transcription does not see the fields that shape subtitles.
+        _check_values(request)
         audio, stored = request.file.file, payloads.dump_request(request)
-        duration, channels = await self._transcription(request)._check(
-            audio, request.file.filename
-        )
+        transcription = await self._transcription(request)
+        duration, channels = await transcription._check(audio, request.file.filename)
         key = fingerprint = None
         if header := raw.headers.get("idempotency-key"):
             key = hashlib.sha256(header.encode()).hexdigest()
@@ -145,7 +137,7 @@ class JobRunner:
             request = await asyncio.to_thread(
                 payloads.load_request, claim.request, claim.audio
             )
-            async with aclosing(self._transcription(request)) as transcription:
+            async with aclosing(await self._transcription(request)) as transcription:
                 await transcription.start(claim.audio, request.file.filename)
                 started.set()
                 async for event in transcription.events():

@@ -225,13 +225,20 @@ class JobStore:
                         path.unlink()
                 db.execute("UPDATE jobs SET input_bytes = 0 WHERE id = ?", [id])
 
+    def _requeue(self, db: sqlite3.Connection, id: str) -> None:
+        db.execute(
+            """UPDATE jobs SET status = 'queued', seconds_done = 0
+            WHERE id = ? AND status = 'in_progress'""",
+            [id],
+        )
+
     def _count_death(self, db: sqlite3.Connection, id: str, error: JobError) -> None:
         where = "WHERE id = ? AND status = 'in_progress'"
         db.execute(f"UPDATE jobs SET deaths = deaths + 1 {where}", [id])
         query = f"SELECT 1 FROM jobs {where} AND deaths >= {_DEATHS_TO_FAIL}"
         if db.execute(query, [id]).fetchone():
             self._end(db, id, "failed", error)
-        db.execute(f"UPDATE jobs SET status = 'queued', seconds_done = 0 {where}", [id])
+        self._requeue(db, id)
 
     def _check_room(self, db: sqlite3.Connection, size: int) -> None:
         stored, promised = db.execute(
@@ -368,9 +375,7 @@ class JobStore:
                 audio = self._lock(id)
             except BlockingIOError:
                 return None
-            except OSError as error:
-                if not isinstance(error, FileNotFoundError | PermissionError):
-                    raise
+            except (FileNotFoundError, PermissionError) as error:
                 message = f"The job's upload cannot be read: {error.strerror}."
                 self._end(
                     db, id, "failed", JobError(code="server_error", message=message)
@@ -416,11 +421,7 @@ class JobStore:
     def give_back(self, id: str) -> None:
         """Queue a job that was stopped through no fault of its own."""
         with self._transaction() as db:
-            db.execute(
-                """UPDATE jobs SET status = 'queued', seconds_done = 0
-                WHERE id = ? AND status = 'in_progress'""",
-                [id],
-            )
+            self._requeue(db, id)
 
     def sweep(self) -> None:
         """Remove what has expired, and take over from processes that have died."""

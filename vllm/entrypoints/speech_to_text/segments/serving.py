@@ -104,7 +104,7 @@ class SegmentServing(OpenAIServingTranscription):
         return await super()._check_model(request)
 
     async def _make_engine(
-        self, request: TranscriptionRequest, raw_request: Request | None
+        self, request: TranscriptionRequest, raw_request: Request | None, **options: Any
     ) -> Engine:
         lora_request = self._maybe_get_adapters(request)
         trace_headers = None
@@ -119,6 +119,7 @@ class SegmentServing(OpenAIServingTranscription):
             lora_request=lora_request,
             trace_headers=trace_headers,
             data_parallel_rank=self._get_data_parallel_rank(raw_request),
+            **options,
         )
 
     async def _start(
