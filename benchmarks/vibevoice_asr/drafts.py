@@ -16,8 +16,10 @@ from random import Random
 
 import torch
 
-from vllm.model_executor.models._vibevoice_asr_drafts import write_answer
-from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.answer import (
+    write_answer,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 
 from . import report
 from .contenders import Served

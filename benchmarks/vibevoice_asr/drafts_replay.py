@@ -14,8 +14,10 @@ from random import Random
 import numpy as np
 from transformers import AutoTokenizer
 
-from vllm.model_executor.models._vibevoice_asr_drafts import write_answer
-from vllm.v1.worker.gpu.spec_decode._prediction.search import Search
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.answer import (
+    write_answer,
+)
+from vllm.v1.worker.gpu.spec_decode.prediction.search import Search
 
 from . import report
 from .harness.drafts import as_turns, load_segments, with_changes

@@ -114,7 +114,7 @@ def build(
         for dtype in ("float32", "BF16"):
             encoder = contenders[f"ours {dtype}"]
             contenders[f"ours in plain torch {dtype}"] = copy.deepcopy(encoder)
-            fused = load_with_triton("_fused").FusedForward
+            fused = load_with_triton("fused").FusedForward
             cast(nn.Module, encoder)._forward_class = fused
     return contenders, ours
 

@@ -71,7 +71,7 @@ class Traffic(TorchDispatchMode):
 
 def count(frames: list[int], use_kernels: bool) -> Traffic:
     """What one pass over recordings of these lengths launches."""
-    fused = load_with_triton("_fused")
+    fused = load_with_triton("fused")
     with torch.device("meta"):
         configs = Config(hidden_size=64), Config(hidden_size=128)
         tower = encoder_module.VibeVoiceAsrAudioTower(*configs, _DECODER_WIDTH)

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 import torchaudio
 from transformers import AutoModelForCTC, AutoProcessor
-
-from vllm.entrypoints.speech_to_text.segments.transcript._word_search import (
-    spoken_parts,
-)
-from vllm.entrypoints.speech_to_text.segments.transcript.words import split_words
-from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
 from vllm.multimodal.audio import resample_audio_soxr
+
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
+    Segment,
+    TimedWord,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.word_search import spoken_parts
+from vllm.entrypoints.speech_to_text.segments.transcript.words import split_words
 
 
 class ForcedAlignment:

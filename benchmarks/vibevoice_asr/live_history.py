@@ -18,12 +18,13 @@ from pathlib import Path
 from statistics import median
 
 from vllm.engine.arg_utils import AsyncEngineArgs
-from vllm.entrypoints.speech_to_text.segments._engine import Engine
-from vllm.entrypoints.speech_to_text.segments.live import LiveTranscriber, LiveWindow
 from vllm.inputs import TokensPrompt
-from vllm.model_executor.models.interfaces_live import LiveFormat
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 from vllm.v1.engine.async_llm import AsyncLLM
+
+from vllm.entrypoints.speech_to_text.segments.decoding.engine import Engine
+from vllm.entrypoints.speech_to_text.segments.live import LiveSessions, LiveWindow
+from vllm.model_executor.models.interfaces_live import LiveFormat
 
 from . import live_model, report
 from .harness.audio import RATE, sound
@@ -82,7 +83,7 @@ async def time_window(
 async def compare(llm: AsyncLLM, minutes: list[float], timed: int) -> list[report.Row]:
     """Times the `timed` windows that lead up to each of `minutes`."""
     await llm.collective_rpc("start_model_timer")
-    live = LiveTranscriber.of(llm)
+    live = LiveSessions.of(llm)
     ours, peer = live.open(Engine.of(llm, "live")), HistorySender(llm, live.format)
 
     async def both(number: int, seed: int) -> dict[str, dict[str, float]]:

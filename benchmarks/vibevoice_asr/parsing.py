@@ -14,8 +14,10 @@ from itertools import accumulate
 from pathlib import Path
 from string import ascii_lowercase
 
-from vllm.entrypoints.speech_to_text.segments.transcript import Transcript
-from vllm.model_executor.models.vibevoice_asr_parser import VibeVoiceAsrSegmentParser
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.parser import (
+    VibeVoiceAsrSegmentParser,
+)
+from vllm.entrypoints.speech_to_text.segments.decoding.answer import Answer
 
 from . import report
 
@@ -49,7 +51,7 @@ def make_tokens(case: str, hours: int) -> list[str]:
 
 
 def cpu_seconds(tokens: list[str], hours: int) -> float:
-    transcript = Transcript(lambda: VibeVoiceAsrSegmentParser(hours * 3600))
+    transcript = Answer(lambda: VibeVoiceAsrSegmentParser(hours * 3600))
     start = time.process_time()
     for token in tokens:
         transcript.feed(token)

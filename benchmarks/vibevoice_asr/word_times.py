@@ -17,14 +17,17 @@ from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
+from vllm.multimodal.media.audio import load_audio
 
+from vllm.entrypoints.speech_to_text.segments.formats.cues import CueStyle, make_cues
 from vllm.entrypoints.speech_to_text.segments.transcript.aligner import CtcAligner
-from vllm.entrypoints.speech_to_text.segments.transcript.cues import CueStyle, make_cues
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
+    Segment,
+    TimedWord,
+)
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
 )
-from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
-from vllm.multimodal.media.audio import load_audio
 
 from . import espeak, report, rooms
 from .forced_alignment import ForcedAlignment

@@ -11,18 +11,18 @@ import pytest
 import regex as re
 import torch
 from transformers import AutoTokenizer
+from vllm.exceptions import VLLMValidationError
 
 from demo import accuracy
 from examples.speech_to_text.vibevoice_asr import offline
 from vllm import SamplingParams
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
-from vllm.exceptions import VLLMValidationError
-from vllm.model_executor.models.vibevoice_asr_encoder import (
+from vllm.model_executor.models.vibevoice_asr.encoder import (
     AudioBatch,
     VibeVoiceAsrAudioTower,
 )
-from vllm.model_executor.models.vibevoice_asr_transcription import (
+from vllm.model_executor.models.vibevoice_asr.transcription import (
     VibeVoiceAsrTranscription,
 )
 from vllm.multimodal.media.audio_stream import load_audio_stream

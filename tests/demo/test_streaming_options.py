@@ -12,7 +12,7 @@ import pytest
 import regex as re
 
 from demo import accuracy, meeting
-from vllm.entrypoints.speech_to_text.segments.live._source import LiveDecoder
+from vllm.entrypoints.speech_to_text.segments.live.source import LiveDecoder
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
 
 from ..models.vibevoice_asr.offline import in_process_llm

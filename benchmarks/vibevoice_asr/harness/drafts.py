@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 
 _WORDS_CHANGED, _TIMES_CHANGED, _BREAKS_CHANGED, _SPEAKERS_CHANGED = 0.05, 0.9, 0.1, 0.1
 _MEAN_SHIFT_S = 0.08

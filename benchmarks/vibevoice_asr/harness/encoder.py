@@ -9,7 +9,8 @@ from types import ModuleType
 
 
 def _load(package: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(package.name, package / "__init__.py")
+    name = "vibevoice_asr_encoder"
+    spec = importlib.util.spec_from_file_location(name, package / "__init__.py")
     assert spec is not None and spec.loader is not None
     # Its relative imports look it up by name.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -38,4 +39,4 @@ def load_with_triton(name: str) -> ModuleType:
 
 
 _MODELS = Path(__file__).parents[3] / "vllm" / "model_executor" / "models"
-encoder_module = _load(_MODELS / "vibevoice_asr_encoder")
+encoder_module = _load(_MODELS / "vibevoice_asr" / "encoder")

@@ -12,9 +12,11 @@ from typing import Any
 
 import regex as re
 import torch
-
-from vllm.model_executor.models._vibevoice_asr_drafts import write_answer
 from vllm.tokenizers import cached_tokenizer_from_config
+
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.answer import (
+    write_answer,
+)
 
 from .drafts import between, load_segments, with_changes
 from .encoder_timer import EncoderTimer

@@ -9,17 +9,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from vllm import LLM, EngineArgs
-from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
-from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-
-def transcribe(llm: LLM, path: Path, hotwords: str | None = None) -> list[Segment]:
-    result = OfflineTranscriber(llm).transcribe(path, hotwords=hotwords or "")
-    for warning in result.warnings:
-        print(f"{path}: {warning}", file=sys.stderr)
-    return result.segments
+from vllm import LLM, EngineArgs
+from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
 
 
 def main(args: argparse.Namespace) -> int:

@@ -15,7 +15,7 @@ if __name__ == "__main__":
     import vllm.triton_utils  # noqa: F401
 
     del backends["cpu"]
-    from vllm.v1.worker.gpu.spec_decode._prediction.speculator import _propose_kernel
+    from vllm.v1.worker.gpu.spec_decode.prediction.speculator import _propose_kernel
 
     types = "*i64 *i32 i32 *i32 i32 *i32 *i64 *i32 i32 constexpr constexpr"
     signature = dict(zip(_propose_kernel.arg_names, types.split(), strict=True))

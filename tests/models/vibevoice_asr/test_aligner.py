@@ -15,18 +15,18 @@ import safetensors.torch
 import soundfile
 import torch
 import transformers
+from vllm.transformers_utils.repo_utils import hf_api
 
 from benchmarks.vibevoice_asr import espeak
 from benchmarks.vibevoice_asr import word_times as benchmark
-from vllm.entrypoints.speech_to_text.segments._aligners import Aligners
+from vllm.entrypoints.speech_to_text.segments.pipeline.word_timer import WordTimer
 from vllm.entrypoints.speech_to_text.segments.transcript import aligner as module
-from vllm.entrypoints.speech_to_text.segments.transcript._int8 import quantize_wav2vec2
 from vllm.entrypoints.speech_to_text.segments.transcript.aligner import CtcAligner
+from vllm.entrypoints.speech_to_text.segments.transcript.int8 import quantize_wav2vec2
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
 )
-from vllm.model_executor.models.interfaces_segments import Segment
-from vllm.transformers_utils.repo_utils import hf_api
 
 from ...entrypoints.unit_tests.speech_to_text.segments.test_word_times import (
     check_contract,
@@ -160,14 +160,14 @@ def test_the_language_chooses_the_aligner(english, multilingual, language, expec
         "en-gb": english,
         "*": english,
     }
-    aligner = Aligners(json.dumps(setting), "cpu").choose(language)
+    aligner = WordTimer(json.dumps(setting), "cpu").choose(language)
     assert heard(aligner, "c e я [c]") == expected
 
 
 def test_a_language_without_an_aligner_gets_none(english):
-    aligners = Aligners(json.dumps({"en": english}), "cpu")
+    aligners = WordTimer(json.dumps({"en": english}), "cpu")
     assert aligners.choose("en-US") and not aligners.choose("de")
-    assert Aligners(english, "cpu").choose("de")
+    assert WordTimer(english, "cpu").choose("de")
 
 
 def test_adapters_share_their_model(multilingual):
@@ -189,7 +189,7 @@ def test_adapters_share_their_model(multilingual):
 )
 def test_a_wrong_setting_is_refused(multilingual, setting, device, cause):
     with pytest.raises(ValueError, match=f"(?s){cause}"):
-        Aligners(setting.replace("@", multilingual), device)
+        WordTimer(setting.replace("@", multilingual), device)
 
 
 def test_the_configs_padding_is_not_taken_for_the_blank(tmp_path):
@@ -224,7 +224,7 @@ def test_batches_give_the_same_times(english):
 
 @pytest.mark.asyncio
 async def test_requests_take_turns_and_a_cancelled_one_stops(english):
-    aligners = Aligners(english, "cpu")
+    aligners = WordTimer(english, "cpu")
     aligner = aligners.choose(None)
 
     def align(seconds):

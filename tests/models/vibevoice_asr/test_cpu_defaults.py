@@ -3,13 +3,13 @@
 """Step sizes and memory with which a CPU serves the model at full size."""
 
 import pytest
-
 from vllm.engine.arg_utils import EngineArgs
-from vllm.model_executor.models import vibevoice_asr_cpu
-from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.encoder_budget import MultiModalBudget
-from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
+
+from vllm.model_executor.models.vibevoice_asr import cpu
+from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.platforms import current_platform
 
 from .audio import RATE
 
@@ -25,9 +25,7 @@ def configure(hf_checkpoint, monkeypatch):
     monkeypatch.setattr(current_platform, "get_device_total_memory", lambda: 24 * GB)
 
     def configure(cpus=2, decoder=QWEN_7B, **flags):
-        monkeypatch.setattr(
-            vibevoice_asr_cpu, "get_allowed_cpu_list", lambda: range(cpus)
-        )
+        monkeypatch.setattr(cpu, "get_allowed_cpu_list", lambda: range(cpus))
         overrides = {"text_config": dict(decoder)}
         args = EngineArgs(str(hf_checkpoint), hf_overrides=overrides, **flags)
         return args.create_engine_config(UsageContext.OPENAI_API_SERVER)

@@ -5,14 +5,19 @@
 import json
 
 import pytest
+from vllm.exceptions import VLLMValidationError
 
 from vllm import SamplingParams
-from vllm.entrypoints.speech_to_text.segments._prediction import read_prediction
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.answer import (
+    write_answer,
+)
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.drafts import (
+    PromptCutter,
+)
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
-from vllm.entrypoints.speech_to_text.segments.passes._drafts import _drafted_seconds
-from vllm.exceptions import VLLMValidationError
-from vllm.model_executor.models._vibevoice_asr_drafts import PromptCutter, write_answer
-from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.entrypoints.speech_to_text.segments.passes.drafts import _drafted_seconds
+from vllm.entrypoints.speech_to_text.segments.passes.prediction import read_prediction
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 
 from .audio import HOP, RATE, sound
 from .offline import in_process_llm

@@ -59,7 +59,7 @@ def isa(request, monkeypatch):
 def gpu_kernels(request, monkeypatch):
     """On a GPU, new encoders use plain torch, and then the Triton kernels."""
     if request.param == "triton":
-        fused = load_with_triton("_fused").FusedForward
+        fused = load_with_triton("fused").FusedForward
         monkeypatch.setattr(encoder_module.encoder, "_TiledForward", fused)
 
 

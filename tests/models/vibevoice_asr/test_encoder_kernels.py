@@ -18,7 +18,7 @@ from benchmarks.vibevoice_asr.harness.encoder import encoder_module, load_with_t
 from .checkpoints import randomize
 from .without_gpu import compiled_for, interpreted, resources, tl, triton
 
-fused, check = load_with_triton("_fused"), load_with_triton("_check")
+fused, check = load_with_triton("fused"), load_with_triton("check")
 AudioBatch, Tiling = encoder_module.AudioBatch, encoder_module.Tiling
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"

@@ -5,10 +5,10 @@
 from unittest.mock import Mock
 
 import pytest
-
 from vllm.config import ModelConfig
-from vllm.model_executor.models.vibevoice_asr_encoder import _fused, _startup
-from vllm.model_executor.models.vibevoice_asr_encoder.encoder import _TiledForward
+
+from vllm.model_executor.models.vibevoice_asr.encoder import fused, startup
+from vllm.model_executor.models.vibevoice_asr.encoder.encoder import _TiledForward
 
 from .meta_model import meta_model
 
@@ -16,13 +16,13 @@ from .meta_model import meta_model
 @pytest.fixture(autouse=True)
 def platform(monkeypatch):
     platform = Mock(is_cuda=lambda: True)
-    monkeypatch.setattr(_startup, "current_platform", platform)
+    monkeypatch.setattr(startup, "current_platform", platform)
     return platform
 
 
 @pytest.fixture
 def use_kernels(monkeypatch):
-    monkeypatch.setattr(_startup, "use_kernels", mock := Mock())
+    monkeypatch.setattr(startup, "use_kernels", mock := Mock())
     return mock
 
 
@@ -39,7 +39,7 @@ def test_the_check_runs_once_and_not_for_updates(
 def test_a_failed_check_is_logged_and_leaves_plain_torch(
     hf_checkpoint, caplog_vllm, monkeypatch
 ):
-    monkeypatch.setattr(_fused, "_conv", Mock(side_effect=RuntimeError("No ptxas")))
+    monkeypatch.setattr(fused, "_conv", Mock(side_effect=RuntimeError("No ptxas")))
     with meta_model(ModelConfig(str(hf_checkpoint))) as model:
         model.process_weights_after_loading()
     (record,) = (r for r in caplog_vllm.records if "their check" in r.message)

@@ -7,7 +7,7 @@ import json
 import httpx
 import pytest
 
-from vllm.model_executor.models.vibevoice_asr_transcription import (
+from vllm.model_executor.models.vibevoice_asr.transcription import (
     VibeVoiceAsrTranscription as Model,
 )
 

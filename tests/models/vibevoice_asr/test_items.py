@@ -5,11 +5,11 @@
 import openai
 import pytest
 import torch
-
-from vllm import SamplingParams
 from vllm.config import ModelConfig
 from vllm.exceptions import VLLMValidationError
-from vllm.model_executor.models.vibevoice_asr_encoder import VibeVoiceAsrAudioTower
+
+from vllm import SamplingParams
+from vllm.model_executor.models.vibevoice_asr.encoder import VibeVoiceAsrAudioTower
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.cache import MultiModalProcessorOnlyCache
 

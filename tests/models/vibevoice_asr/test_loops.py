@@ -7,10 +7,16 @@ import random
 
 import pytest
 
-from vllm.entrypoints.speech_to_text.segments.transcript import TextDelta, Transcript
-from vllm.entrypoints.speech_to_text.segments.transcript.loops import _RepeatFinder
-from vllm.model_executor.models.interfaces_segments import Segment, Word
-from vllm.model_executor.models.vibevoice_asr_parser import VibeVoiceAsrSegmentParser
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.parser import (
+    VibeVoiceAsrSegmentParser,
+)
+from vllm.entrypoints.speech_to_text.segments.decoding.answer import Answer
+from vllm.entrypoints.speech_to_text.segments.decoding.loops import _RepeatFinder
+from vllm.entrypoints.speech_to_text.segments.decoding.parser import Word
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
+    Segment,
+    TextDelta,
+)
 
 from .test_parser import cut_up, mutate
 
@@ -32,7 +38,7 @@ def turns(texts, seconds=3, speaker=0):
 
 
 def transcript(duration=3600):
-    return Transcript(lambda: VibeVoiceAsrSegmentParser(duration))
+    return Answer(lambda: VibeVoiceAsrSegmentParser(duration))
 
 
 def sent_text(events):
@@ -207,7 +213,7 @@ def test_parser_without_a_report():
             self.complete = True
             return []
 
-    result = Transcript(LineParser)
+    result = Answer(LineParser)
     result.feed("Hello.")
     result.finish()
     assert result.complete and result.text == "Hello."

@@ -4,10 +4,10 @@
 
 import pytest
 from torch._dynamo.utils import counters
+from vllm.exceptions import VLLMValidationError
 
 from vllm import SamplingParams
-from vllm.exceptions import VLLMValidationError
-from vllm.model_executor.models.vibevoice_asr_encoder import VibeVoiceAsrAudioTower
+from vllm.model_executor.models.vibevoice_asr.encoder import VibeVoiceAsrAudioTower
 
 from . import reference
 from .audio import HOP, RATE, sound, user

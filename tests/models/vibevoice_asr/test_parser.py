@@ -9,8 +9,11 @@ from dataclasses import astuple
 
 import pytest
 
-from vllm.model_executor.models.interfaces_segments import Segment, Word
-from vllm.model_executor.models.vibevoice_asr_parser import VibeVoiceAsrSegmentParser
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.parser import (
+    VibeVoiceAsrSegmentParser,
+)
+from vllm.entrypoints.speech_to_text.segments.decoding.parser import Word
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 
 PIECES = [
     '"',

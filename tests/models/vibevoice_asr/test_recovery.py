@@ -12,28 +12,30 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 import pytest
+from vllm.sampling_params import SamplingParams
 
 from benchmarks.vibevoice_asr.harness.checkpoints import small_tokenizer
-from vllm.entrypoints.speech_to_text.segments._budget import TokenBudget
-from vllm.entrypoints.speech_to_text.segments._prefetch import Prefetched
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr import (
+    VibeVoiceAsrAdapter,
+)
+from vllm.entrypoints.speech_to_text.segments.audio.windows import Window
+from vllm.entrypoints.speech_to_text.segments.decoding.budget import TokenBudget
+from vllm.entrypoints.speech_to_text.segments.decoding.prefetch import Prefetched
 from vllm.entrypoints.speech_to_text.segments.passes.recovery import (
     PassEnd,
-    WindowTranscriber,
+    WindowDecoder,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
 )
-from vllm.entrypoints.speech_to_text.segments.transcript.windows import Window
-from vllm.model_executor.models.interfaces_segments import Segment
-from vllm.model_executor.models.vibevoice_asr_transcription import (
-    VibeVoiceAsrTranscription,
-)
-from vllm.sampling_params import SamplingParams
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 
 pytestmark = [pytest.mark.skip_global_cleanup, pytest.mark.asyncio]
 
 RATE = 100
 TOKENIZER = small_tokenizer()
+# Reading and writing answers takes no checkpoint.
+ADAPTER = object.__new__(VibeVoiceAsrAdapter)
 
 
 class Engine:
@@ -63,14 +65,14 @@ def said(start, end, text):
 
 async def transcribe(seconds, *answers, step=7, engine=None, params=None, places=None):
     engine, result = engine or Engine(answers, step), TranscriptionResult()
-    transcriber = WindowTranscriber(
+    transcriber = WindowDecoder(
         engine,
-        VibeVoiceAsrTranscription,
+        ADAPTER,
         lambda audio: len(audio) / RATE,
         params or SamplingParams(temperature=0),
         300,
         result,
-        _places=places,
+        places=places,
     )
     window = Window(np.ones(seconds * RATE, np.float32), RATE, 1000 * RATE)
     async for event in transcriber.transcribe(window):
@@ -216,6 +218,6 @@ async def test_work_ends_though_its_reader_has_stalled():
 
 async def test_forced_text_is_read_back_and_holds_no_control_token():
     text = 'Say "hi" \\ <|box_start|> 你好'
-    start = VibeVoiceAsrTranscription.get_answer_into_text(Segment(0, 1, "0", text))
+    start = ADAPTER.open_answer(Segment(0, 1, "0", text))
     assert "<|" not in start
     assert json.loads(start + '"}]')[0]["Content"] == text

@@ -8,13 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 import regex as re
-
 from vllm.config import ModelConfig
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.quantization import get_quantization_config
 from vllm.model_executor.model_loader.utils import configure_quant_config
 from vllm.model_executor.models.interfaces import supports_eagle3
-from vllm.model_executor.models.vibevoice_asr import (
+
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.parser import (
+    VibeVoiceAsrSegmentParser,
+)
+from vllm.model_executor.models.vibevoice_asr.model import (
     VibeVoiceAsrForConditionalGeneration,
 )
 
@@ -105,7 +108,7 @@ class TestTensorParallelWithLoRA:
 
         ids = answer.choices[0].token_ids
         rows = reference.logprobs(merged, answer.prompt_token_ids, ids, [audio])
-        parser = VibeVoiceAsrForConditionalGeneration.get_segment_parser(1)
+        parser = VibeVoiceAsrSegmentParser(1)
         parser.feed(tokenizer.decode(rows.argmax(-1), skip_special_tokens=True))
         tuned, base = (
             parallel.client.audio.transcriptions.create(

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from vllm.exceptions import GenerationError, QueueOverflowError, VLLMValidationError
 
 from benchmarks.vibevoice_asr.harness import streaming
 from vllm.entrypoints.speech_to_text.segments.live import (
@@ -18,9 +19,8 @@ from vllm.entrypoints.speech_to_text.segments.live import (
 )
 from vllm.entrypoints.speech_to_text.segments.live.context import ContextLimits
 from vllm.entrypoints.speech_to_text.segments.live.places import SessionPlaces
-from vllm.exceptions import GenerationError, QueueOverflowError, VLLMValidationError
-from vllm.model_executor.models.interfaces_segments import Segment
-from vllm.model_executor.models.vibevoice_asr_streaming_format import (
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
+from vllm.model_executor.models.vibevoice_asr.streaming_format import (
     VibeVoiceAsrStreamingFormat,
 )
 from vllm.multimodal.media.audio_stream import AudioWarning

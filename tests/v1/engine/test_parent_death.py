@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skip_global_cleanup
 
 PARENT = """
 import multiprocessing, os, time
-from vllm.v1.engine._parent import exit_with_parent
+from vllm.v1.engine.parent import exit_with_parent
 
 def engine():
     exit_with_parent()

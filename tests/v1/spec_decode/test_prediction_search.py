@@ -5,8 +5,8 @@
 import numpy as np
 import pytest
 
-from vllm.v1.worker.gpu.spec_decode._prediction.config import _taper
-from vllm.v1.worker.gpu.spec_decode._prediction.search import Search
+from vllm.v1.worker.gpu.spec_decode.prediction.config import _taper
+from vllm.v1.worker.gpu.spec_decode.prediction.search import Search
 
 WIDTH = 15
 PROMPT = list(range(5000, 5020))

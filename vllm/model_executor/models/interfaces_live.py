@@ -5,7 +5,6 @@
 from collections.abc import Sequence
 from typing import (
     TYPE_CHECKING,
-    Any,
     ClassVar,
     Literal,
     NamedTuple,
@@ -15,6 +14,7 @@ from typing import (
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig
+
     from vllm.multimodal.media.audio_limits import AudioLimits
 
 
@@ -64,11 +64,6 @@ class LiveFormat(Protocol):
     def encode(self, turns: Sequence[Turn], speaker: int | None) -> list[int]:
         """The tokens that the model would write for `turns`, after `speaker`."""
         ...
-
-
-def _get_fact(format: LiveFormat, name: str) -> Any:
-    """A format that does not inherit from the protocol may leave its defaults out."""
-    return getattr(format, name, getattr(LiveFormat, name))
 
 
 @runtime_checkable

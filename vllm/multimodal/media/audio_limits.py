@@ -13,16 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-
-from vllm import envs
-from vllm.connections import (
-    HTTPResponseSizeExceededError,
-    MediaRequestDownloadBudget,
-    global_http_connection,
-)
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.utils.mem_constants import MiB_bytes
+
+from vllm import envs
 
 from .audio import AudioMediaIO
 from .audio_stream import AudioReader, AudioSource, read_mono
@@ -122,18 +117,6 @@ class AudioLimits:
                 "VLLM_MAX_AUDIO_CLIP_FILESIZE_MB.",
                 parameter="audio_filesize_mb",
             )
-
-    async def download(self, url: str) -> bytes:
-        try:
-            return await global_http_connection.async_get_bytes(
-                url,
-                allow_redirects=envs.VLLM_MEDIA_URL_ALLOW_REDIRECTS,
-                max_bytes=self.max_file_bytes,
-                request_budget=MediaRequestDownloadBudget(self.default_file_mb),
-            )
-        except HTTPResponseSizeExceededError as error:
-            self.check_file_size(error.received_bytes)
-            raise
 
     def open(
         self,

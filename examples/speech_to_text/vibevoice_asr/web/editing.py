@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
 )
-from vllm.model_executor.models.interfaces_segments import Segment
 
 Json = dict[str, Any]
 

@@ -9,10 +9,10 @@ import signal
 
 import pytest
 from starlette.responses import JSONResponse
-
 from vllm.entrypoints.launchers.run_batch import BatchProgressTracker, dispatch_batch
-from vllm.entrypoints.launchers.utils import _batch_resume
-from vllm.entrypoints.launchers.utils._signals import exit_on_signals
+
+from vllm.entrypoints.launchers.utils import batch_resume
+from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 
 pytestmark = pytest.mark.skip_global_cleanup
 
@@ -73,11 +73,11 @@ def test_resuming_runs_what_is_missing_failed_or_half_written(tmp_path):
         + answer("a")[:-9]
     )
 
-    answered = _batch_resume.keep_answers(output)
-    missing = list(_batch_resume.unanswered(lines, answered))
+    answered = batch_resume.keep_answers(output)
+    missing = list(batch_resume.unanswered(lines, answered))
     assert missing == [*map(request, "acdb"), "not JSON"]
 
     with output.open("a") as file:
         file.writelines(map(answer, [*"acdb", None]))
-    _batch_resume.restore_order(lines, output)
+    batch_resume.restore_order(lines, output)
     assert ids(output.read_text()) == [*"abcdbe", None, "gone"]

@@ -1,3 +1,3 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Transcriptions for models that implement `SupportsSegmentTranscription`."""
+"""Transcripts of any length, with times and speakers, for models with an adapter."""

@@ -3,30 +3,28 @@
 """Transcribes recordings with an `LLM`, by the same steps as the server."""
 
 import asyncio
-import io
 import weakref
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, aclosing, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 import numpy as np
-import soundfile
-
 from vllm.exceptions import GenerationError, VLLMClientError
 from vllm.inputs import EngineInput
 from vllm.outputs import RequestOutput
 from vllm.sampling_params import SamplingParams
 from vllm.utils import random_uuid
 
-from ._bounded import as_finished, recordings_to_fill
-from ._engine import Engine, Outputs
-from ._source import TranscriptionOptions
+from ..transcription.protocol import TranscriptionRequest
+from .audio.recording import SamplesFile
+from .decoding.engine import Engine, Outputs
+from .options import TranscriptionOptions
+from .pipeline.bounded import as_finished
+from .pipeline.transcriber import Transcriber
 from .saved import SavedTranscript
-from .transcriber import Transcriber
-from .transcription import Transcription
 
 if TYPE_CHECKING:
     from vllm import LLM
@@ -53,22 +51,6 @@ def _is_in_event_loop() -> bool:
         return asyncio.get_running_loop() is not None
     except RuntimeError:
         return False
-
-
-def _as_file(samples: np.ndarray, rate: float) -> BinaryIO:
-    """Samples take the way of a file, so that they get the same checks and result."""
-    samples = np.asarray(samples)
-    if samples.dtype.kind in "iu":
-        bounds = np.iinfo(samples.dtype)
-        half = (bounds.max - bounds.min + 1) / 2
-        samples = (samples.astype(np.float32) - (bounds.min + half)) / half
-    if samples.ndim not in (1, 2) or not rate >= 1:
-        raise ValueError("An array needs one or two dimensions, and a positive rate.")
-    # The longer dimension is time.
-    samples = max(samples, samples.T, key=len).astype(np.float32, copy=False)
-    file = io.BytesIO()
-    soundfile.write(file, samples, round(rate), "FLOAT", format="WAV")
-    return file
 
 
 class OfflineTranscriber:
@@ -125,9 +107,12 @@ class OfflineTranscriber:
     def _open(self, audio: _Audio) -> AbstractContextManager[BinaryIO]:
         if isinstance(audio, Path | str):
             return open(audio, "rb")
+        limits = self._transcriber.limits
         if isinstance(audio, np.ndarray):
-            return _as_file(audio, self._transcriber.limits.sample_rate)
-        return _as_file(*audio) if isinstance(audio, tuple) else nullcontext(audio)
+            return SamplesFile(audio, limits.sample_rate, limits)
+        if isinstance(audio, tuple):
+            return SamplesFile(np.asarray(audio[0]), audio[1], limits)
+        return nullcontext(audio)
 
     async def _transcribe(
         self, audio: _Audio, options: TranscriptionOptions
@@ -136,21 +121,24 @@ class OfflineTranscriber:
             random_uuid(),
             self._llm.renderer,
             self._generate,
-            _count_requests=self._llm.llm_engine.get_num_unfinished_requests,
+            count_requests=self._llm.llm_engine.get_num_unfinished_requests,
         )
-        transcription = Transcription(self._transcriber, engine, options)
         with self._open(audio) as file:
-            async with aclosing(transcription):
-                await transcription.start(file, str(getattr(file, "name", "")))
-                async for _ in transcription.events():
-                    pass
-        return SavedTranscript(**vars(transcription.result))
+            name = str(getattr(file, "name", ""))
+            async with self._transcriber.transcribe(
+                engine, options, file, name
+            ) as work:
+                return SavedTranscript(**vars(await work.finish()))
 
     def _make_options(self, options: dict[str, Any]) -> TranscriptionOptions:
-        params = self._llm.get_default_sampling_params()
+        """What is not given has the value that it has in a request."""
+        defaults = self._llm.model_config.get_diff_sampling_param()
+        request = TranscriptionRequest.model_construct(file=cast(Any, None))
+        params = request.to_sampling_params(1, defaults)
         params.max_tokens = None
-        defaults: dict[str, Any] = {"sampling_params": params, "time_words": True}
-        return TranscriptionOptions(**(defaults | options))
+        return TranscriptionOptions(
+            **{"sampling_params": params, "time_words": True} | options
+        )
 
     def transcribe(self, path: _Audio, **options: Any) -> SavedTranscript:
         """Transcribe a path, an open file, or `(samples, rate)`.
@@ -178,7 +166,7 @@ class OfflineTranscriber:
         async def close() -> None:
             await results.aclose()
 
-        most = recordings_to_fill(self._llm.llm_engine.vllm_config)
+        most = self._transcriber.capacity().recordings
         results = as_finished(transcribe, enumerate(inputs), most)
         try:
             while finished := self._run(read()):

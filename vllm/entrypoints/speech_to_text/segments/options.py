@@ -1,193 +1,196 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Reads a transcription request: each field is honoured, refused or warned of."""
+"""What can be asked of a transcription.
 
-import math
-from typing import Any
+Each option is declared here once, with its bounds and its help. The form field, the
+flag of `vllm transcribe` and the Python argument are all made from that.
+"""
 
-import pybase64
+import json
+from copy import copy
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    InstanceOf,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from vllm.exceptions import VLLMValidationError
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.sampling_params import SamplingParams
 
-from ..transcription.protocol import TranscriptionRequest
-from ._source import MIN_WINDOW_S, TranscriptionOptions
-from .transcript.cues import MIN_LINE_WIDTH, CueStyle
+from .transcript.result import TranscriptionResult
+from .transcript.words import CONTROL_CHARACTER
 
-_STREAMED_FORMATS = ("json", "text", "diarized_json", "srt", "vtt")
-_SUBTITLE_FORMATS = ("srt", "vtt")
-_CUE_FIELDS = ("max_line_width", "max_line_count", "speaker_labels")
+MIN_WINDOW_S = 5
+MIN_LINE_WIDTH = 8
+MAX_NAME_CHARACTERS = 64
+# About five hours of a saved transcript with its words.
+MAX_PREDICTION_CHARACTERS = 8_000_000
 _MAX_KNOWN_SPEAKERS = 16
-_MAX_NAME_CHARACTERS = 64
-# Some tools send one of OpenAI's model names, whatever the server has.
-_OPENAI_MODELS = ("gpt-", "whisper-1")
 
 
-def _check(parameter: str, is_valid: object, rule: str) -> None:
-    if not is_valid:
-        raise VLLMValidationError(f"{parameter} {rule}.", parameter=parameter)
+def _join(words: str | list[str] | None) -> str | None:
+    return ", ".join(filter(None, words)) or None if isinstance(words, list) else words
 
 
-def refuse_unsupported(request: TranscriptionRequest) -> None:
-    """Refuse by name what would otherwise be ignored in silence."""
-    refusals: list[tuple[str, object, str]] = [
-        ("include", set(request.include) - {"logprobs"}, "can include only logprobs"),
-        ("to_language", request.to_language, "does not do translation"),
-        ("use_beam_search", request.use_beam_search, "does not use beam search"),
-        ("transcript_mode", request.transcript_mode, "has no transcript_mode"),
-        ("ignore_eos", request.ignore_eos, "ends with the audio: it has no ignore_eos"),
-        ("n", request.n != 1, "gives one transcript a request"),
-        (
-            "stream",
-            request.stream and request.response_format not in _STREAMED_FORMATS,
-            f"streams only these formats: {', '.join(_STREAMED_FORMATS)}",
-        ),
-    ]
-    for parameter, asked, reason in refusals:
-        if asked:
-            raise VLLMValidationError(f"This model {reason}.", parameter=parameter)
+# Given as one string or as a list, and one string after validation.
+if TYPE_CHECKING:
+    Hotwords = str | None
+else:
+    Hotwords = Annotated[str | list[str] | None, AfterValidator(_join)]
 
 
-def _check_values(request: TranscriptionRequest) -> None:
-    for name, least in (
-        ("window_seconds", MIN_WINDOW_S),
-        ("audio_track", 0),
-        ("max_line_count", 1),
-        ("max_completion_tokens", 1),
-    ):
-        value = getattr(request, name)
-        is_valid = value is None or least <= value < math.inf
-        _check(name, is_valid, f"must be at least {least}")
-    width = request.max_line_width
-    is_valid = not width or width >= MIN_LINE_WIDTH
-    _check("max_line_width", is_valid, f"must be 0, or at least {MIN_LINE_WIDTH}")
+def refusal(error: ValidationError) -> VLLMValidationError:
+    """The first of pydantic's findings, as one sentence that names its option."""
+    first = error.errors()[0]
+    name, rule = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+    return VLLMValidationError(f"{name}: {rule}.", parameter=name)
 
 
-def hotwords(request: TranscriptionRequest) -> str:
-    """The `hotwords` field and OpenAI's `keywords[]`, as one list."""
-    words = [request.hotwords or "", *request.keywords]
-    return ", ".join(word.strip() for word in words if word.strip())
+class RecordingOptions(BaseModel):
+    """The options of a transcription that vLLM's request does not have by itself."""
 
-
-def get_language(request: TranscriptionRequest) -> str | None:
-    """`language`, or else the first of `languages[]`."""
-    return request.language or next(filter(None, request.languages), None)
-
-
-def get_cue_style(request: TranscriptionRequest) -> CueStyle:
-    asked = {name: getattr(request, name) for name in _CUE_FIELDS}
-    return CueStyle(
-        **{name: value for name, value in asked.items() if value is not None},
-        names=frozenset(name.strip() for name in request.known_speaker_names),
-        language=get_language(request),
+    start: float | None = Field(
+        default=None,
+        ge=0,
+        allow_inf_nan=False,
+        description="Transcribe from this second of the recording.",
+    )
+    end: float | None = Field(
+        default=None, description="Transcribe up to this second of the recording."
+    )
+    window_seconds: float | None = Field(
+        default=None,
+        ge=MIN_WINDOW_S,
+        allow_inf_nan=False,
+        description="Cut the recording into windows of up to this length, which are "
+        "decoded at the same time.",
+    )
+    max_speakers: int | None = Field(
+        default=None,
+        ge=1,
+        le=100,
+        description="The most speakers that the transcript may have.",
+    )
+    multichannel: bool = Field(
+        default=False, description="Transcribe each channel alone."
+    )
+    audio_track: int | None = Field(
+        default=None,
+        ge=0,
+        description="Which audio track to transcribe, counted from 0.",
+    )
+    prediction: str | None = Field(
+        default=None,
+        max_length=MAX_PREDICTION_CHARACTERS,
+        description="An earlier transcript, as text, subtitles or `diarized_json`. "
+        "It makes decoding faster, and does not change the answer.",
     )
 
-
-def _decode_data_url(url: str) -> bytes:
-    header, _, data = url.rpartition(",")
-    header = header.lower()
-    rule = "must be data URLs: data:<type>;base64,<data>"
-    is_valid = header.startswith("data:") and header.endswith(";base64")
-    _check("known_speaker_references", is_valid, rule)
-    try:
-        return pybase64.b64decode(data)
-    except ValueError as error:
-        raise VLLMValidationError(
-            f"known_speaker_references {rule}. {error}",
-            parameter="known_speaker_references",
-        ) from error
+    @field_validator("end")
+    @classmethod
+    def _follows_start(cls, end: float | None, info: ValidationInfo) -> float | None:
+        if end is not None and not end > (info.data.get("start") or 0):
+            raise ValueError("Input should be after start")
+        return end
 
 
-def _known_speakers(request: TranscriptionRequest) -> dict[str, bytes]:
-    names = [name.strip() for name in request.known_speaker_names]
-    references = request.known_speaker_references
-    for is_valid, rule in (
-        (len(names) == len(references), "and known_speaker_references must pair up"),
-        (len(names) <= _MAX_KNOWN_SPEAKERS, f"takes up to {_MAX_KNOWN_SPEAKERS} names"),
-        (len(set(names)) == len(names), "must not repeat a name"),
-        (
-            all(0 < len(name) <= _MAX_NAME_CHARACTERS for name in names),
-            f"must each have 1 to {_MAX_NAME_CHARACTERS} characters",
-        ),
-    ):
-        _check("known_speaker_names", is_valid, rule)
-    return dict(zip(names, map(_decode_data_url, references)))
+class StyleOptions(BaseModel):
+    """How a transcript is written as subtitles or as text."""
 
-
-def _wants_paragraphs(request: TranscriptionRequest) -> bool:
-    is_whole_text = request.response_format == "text" and not request.stream
-    return is_whole_text and bool(request.speaker_labels)
-
-
-def _shows_speakers(request: TranscriptionRequest) -> bool:
-    return (
-        request.response_format not in ("json", "text")
-        or "word" in request.timestamp_granularities
-        or _wants_paragraphs(request)
+    max_line_width: int | None = Field(
+        default=None,
+        description="Columns in a line of subtitles: 42 if not set. With 0, each "
+        "segment is one cue.",
+    )
+    max_line_count: int | None = Field(
+        default=None, ge=1, description="Lines in a cue of subtitles: 2 if not set."
+    )
+    speaker_labels: bool | None = Field(
+        default=None, description="Whether text and subtitles name the speakers."
     )
 
+    @field_validator("max_line_width")
+    @classmethod
+    def _holds_a_word(cls, width: int | None) -> int | None:
+        if width and width < MIN_LINE_WIDTH:
+            raise ValueError(f"Input should be 0, or at least {MIN_LINE_WIDTH}")
+        return width
 
-def get_options(
-    request: TranscriptionRequest, default_sampling_params: dict[str, Any]
-) -> TranscriptionOptions:
-    refuse_unsupported(request)
-    _check_values(request)
-    params = request.to_sampling_params(1, default_sampling_params)
-    params.max_tokens = request.max_completion_tokens
-    has_words = "word" in request.timestamp_granularities
-    has_cues = request.response_format in _SUBTITLE_FORMATS
-    known_speakers = _known_speakers(request)
-    has_speakers = _shows_speakers(request)
-    return TranscriptionOptions(
-        params,
-        prompt=request.prompt,
-        hotwords=hotwords(request),
-        language=get_language(request),
-        window_seconds=request.window_seconds,
-        known_speakers=known_speakers,
-        multichannel=request.multichannel,
-        audio_track=request.audio_track,
-        link_speakers=has_speakers or bool(known_speakers),
-        time_words=has_words or (has_cues and request.max_line_width != 0),
-        max_speakers=request.max_speakers,
-        start=request.start or 0,
-        end=request.end,
-        logprobs=bool(request.include),
-        prediction=request.prediction,
+
+class PlainOptions(RecordingOptions):
+    """All options that are a number, a text or a switch, and so can be a flag."""
+
+    prompt: str = Field(
+        default="", description="A topic, or other text that helps the model."
     )
+    hotwords: Hotwords = Field(
+        default=None, description="Names and terms to expect, with commas between them."
+    )
+    language: str | None = Field(
+        default=None, description="The language that is spoken, such as ja."
+    )
+    max_completion_tokens: int | None = Field(
+        default=None, ge=1, description="The most tokens that the transcript may have."
+    )
+    logprobs: bool = Field(default=False, description="Give each word a probability.")
 
 
-def warn_of_unused_fields(request: TranscriptionRequest) -> list[AudioWarning]:
-    """Name the fields that are unknown, or that this format has no place for."""
-    extras = request.model_extra or {}
-    unused = [
-        name[:_MAX_NAME_CHARACTERS]
-        for name, value in extras.items()
-        # The server cuts a recording as it sees fit, which is what "auto" asks.
-        if value is not None and (name, value) != ("chunking_strategy", "auto")
-    ]
-    # Only beam search reads these.
-    unused += ["length_penalty"] * (request.length_penalty != 1)
-    unused += ["include_stop_str_in_output"] * request.include_stop_str_in_output
-    format = request.response_format
-    is_whole_text = format == "text" and not request.stream
-    if format not in _SUBTITLE_FORMATS:
-        names = set(_CUE_FIELDS) - {"speaker_labels"} if is_whole_text else _CUE_FIELDS
-        unused += sorted(name for name in names if getattr(request, name) is not None)
-    if "word" in request.timestamp_granularities and is_whole_text:
-        unused.append("timestamp_granularities")
-    if not _shows_speakers(request):
-        unused += [
-            n for n in ("known_speaker_names", "max_speakers") if getattr(request, n)
-        ]
-    if (
-        request.include
-        and format in ("text", *_SUBTITLE_FORMATS)
-        and not request.stream
-    ):
-        unused.append("include")
-    unused += ["background"] * request.background
-    message = f"These fields have no effect on this request: {', '.join(unused)}."
-    if request.background:
-        message += " Jobs need a server with VLLM_TRANSCRIPTION_STORE."
-    return [AudioWarning("unused_fields", message)] if unused else []
+class TranscriptionOptions(PlainOptions, extra="forbid"):
+    """All that is asked of one transcription, whichever way it is asked."""
+
+    sampling_params: InstanceOf[SamplingParams]
+    known_speakers: dict[str, bytes] = {}
+    """A short audio file for each name."""
+    link_speakers: bool = True
+    """Off where the answer shows no speakers."""
+    time_words: bool = False
+
+    def __init__(self, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            raise refusal(error) from None
+
+    @field_validator("prediction", mode="before")
+    @classmethod
+    def _as_json(cls, given: Any) -> Any:
+        if not isinstance(given, TranscriptionResult):
+            return given
+        names = ("start", "end", "speaker", "text", "channel")
+        segments = [{n: getattr(s, n) for n in names} for s in given.segments]
+        return json.dumps({"segments": segments}, ensure_ascii=False)
+
+    @field_validator("known_speakers")
+    @classmethod
+    def _has_names(cls, speakers: dict[str, bytes]) -> dict[str, bytes]:
+        if len(speakers) > _MAX_KNOWN_SPEAKERS:
+            rule = f"takes up to {_MAX_KNOWN_SPEAKERS} names"
+        elif not all(0 < len(name) <= MAX_NAME_CHARACTERS for name in speakers):
+            rule = f"must each have 1 to {MAX_NAME_CHARACTERS} characters"
+        elif any(map(CONTROL_CHARACTER.search, speakers)):
+            rule = "must be free of control characters"
+        else:
+            return speakers
+        name = "known_speaker_names"
+        raise VLLMValidationError(f"{name} {rule}.", parameter=name)
+
+    @model_validator(mode="after")
+    def _settle_sampling(self) -> Self:
+        """From here on, `max_completion_tokens` is the only limit on the tokens."""
+        self.sampling_params = params = copy(self.sampling_params)
+        if params.n != 1:
+            message = "A transcription gives one transcript, so n must be 1."
+            raise VLLMValidationError(message, parameter="n")
+        # The class's own default suits a completion, and would cut any transcript.
+        if params.max_tokens != SamplingParams().max_tokens:
+            self.max_completion_tokens = self.max_completion_tokens or params.max_tokens
+        params.max_tokens = None
+        if self.logprobs:
+            params.logprobs = 0
+        return self

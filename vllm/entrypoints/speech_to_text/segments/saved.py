@@ -11,25 +11,21 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from vllm.entrypoints.launchers.utils._whole_file import replacing
 from vllm.logger import init_logger
-from vllm.model_executor.models.interfaces_segments import (
-    ScoredToken,
-    Segment,
-    TimedWord,
-)
+
+from vllm.entrypoints.launchers.utils.whole_file import replacing
 from vllm.multimodal.media.audio_stream import AudioWarning
 
-from ._writers import FORMAT_VERSION, to_diarized, to_paragraphs
-from .protocol import TokenLogprob
-from .subtitles import to_srt, to_vtt
-from .transcript import FinishReason
-from .transcript._retiming import StoredWord, attach_words
-from .transcript._scores import tokens_between
-from .transcript.cues import CueStyle
+from .formats.cues import CueStyle
+from .formats.diarized import FORMAT_VERSION, to_diarized
+from .formats.paragraphs import to_paragraphs
+from .formats.protocol import TokenLogprob
+from .formats.subtitles import to_srt, to_vtt
 from .transcript.result import TranscriptionResult
-from .transcript.words import _CONTROL
+from .transcript.retiming import StoredWord, attach_words
+from .transcript.scores import tokens_between
+from .transcript.segment import FinishReason, ScoredToken, Segment, TimedWord
+from .transcript.words import CONTROL_CHARACTER
 
 _logger = init_logger(__name__)
 
@@ -66,6 +62,7 @@ class _File(BaseModel):
     format_version: int = FORMAT_VERSION
     duration: float = Field(ge=0, lt=1e7)
     text: str = ""
+    language: str | None = None
     segments: list[_Segment]
     words: list[_Word] | None = None
     logprobs: list[TokenLogprob] | None = None
@@ -95,7 +92,7 @@ def _with_tokens(transcript: TranscriptionResult) -> list[Segment]:
     return segments
 
 
-def _write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str) -> None:
     """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
@@ -144,10 +141,10 @@ class SavedTranscript(TranscriptionResult):
             ]
             segments = attach_words(segments, stored)
 
-        # The request's language, which says how segments are joined, is not stored.
-        for unspaced_language in (True, False):
+        # A file that names no language may still have been joined as Chinese is.
+        for language in [file.language] if file.language else ["zh", None]:
             transcript = cls(
-                unspaced_language,
+                language,
                 file.duration,
                 finish_reason=file.finish_reason,
                 _warnings=file.warnings,
@@ -158,6 +155,7 @@ class SavedTranscript(TranscriptionResult):
                 transcript.add(segment)
             if transcript.text == file.text:
                 break
+        transcript.language = file.language
         tokens = [ScoredToken(t.token, t.logprob) for t in file.logprobs or ()]
         if "".join(token.text for token in tokens) == transcript.text:
             transcript.tokens = tokens
@@ -190,7 +188,7 @@ class SavedTranscript(TranscriptionResult):
                 raise ValueError(f"There is no speaker {old!r}, only {self.speakers}.")
             if not name:
                 raise ValueError(f"The new name of speaker {old!r} is empty.")
-            if _CONTROL.search(name):
+            if CONTROL_CHARACTER.search(name):
                 raise ValueError(f"The new name {name!r} has a control character.")
         segments = [
             replace(s, speaker=new.get(s.speaker or "", s.speaker))
@@ -209,6 +207,7 @@ class SavedTranscript(TranscriptionResult):
         `style` takes `max_line_width`, `max_line_count`, `speaker_labels` and
         `language`.
         """
+        style = {"language": self.language} | style
         cues = CueStyle(**style, names=frozenset(self.known_speaker_names))
         match format:
             case "json":
@@ -230,4 +229,4 @@ class SavedTranscript(TranscriptionResult):
     def save(self, path: Path | str, **style: Any) -> None:
         """Write the format that the path's extension names."""
         path = Path(path)
-        _write_whole(path, self.format(path.suffix[1:].lower(), **style))
+        write_whole(path, self.format(path.suffix[1:].lower(), **style))

@@ -1,14 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The request fields that only models which write segments act on."""
+"""The request fields that only a model with an adapter acts on."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    Field,
+    field_validator,
+    model_validator,
+)
 from starlette.datastructures import UploadFile
-
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
+
+from ..segments.options import MAX_PREDICTION_CHARACTERS, RecordingOptions, StyleOptions
+from ..segments.options import Hotwords as Hotwords
 
 # OpenAI's clients add `[]` to these names in a form. A batch line has them bare.
 _LIST_FIELDS = (
@@ -19,34 +25,13 @@ _LIST_FIELDS = (
     "languages",
     "timestamp_granularities",
 )
-_MAX_TEXT_FILE_BYTES = 8_000_000
-
-
-def _join(words: str | list[str] | None) -> str | None:
-    return ", ".join(filter(None, words)) or None if isinstance(words, list) else words
 
 
 def _as_list(value: Any) -> list[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-def _read_if_file(value: Any) -> Any:
-    if not isinstance(value, UploadFile):
-        return value
-    if (value.size or 0) > _MAX_TEXT_FILE_BYTES:
-        raise ValueError(f"the file must have at most {_MAX_TEXT_FILE_BYTES} bytes")
-    data = value.file.read()
-    return data.decode(json.detect_encoding(data), "replace")
-
-
-# Given once, repeated or as a list, and one string after validation.
-if TYPE_CHECKING:
-    Hotwords = str | None
-else:
-    Hotwords = Annotated[str | list[str] | None, AfterValidator(_join)]
-
-
-class SegmentRequestFields(OpenAIBaseModel):
+class SegmentRequestFields(OpenAIBaseModel, RecordingOptions, StyleOptions):
     keywords: list[str] = Field(
         default=[], alias="keywords[]", description="Names and terms, as `hotwords`."
     )
@@ -70,47 +55,20 @@ class SegmentRequestFields(OpenAIBaseModel):
         alias="known_speaker_references[]",
         description="Data URLs, each with 2 to 10 s of one speaker.",
     )
-    window_seconds: float | None = Field(
-        default=None,
-        description="Decode in parallel windows of up to this length, even if the "
-        "recording fits one pass.",
-    )
-    max_speakers: int | None = Field(
-        default=None, description="The most speakers that the answer may have."
-    )
-    start: float | None = Field(
-        default=None, description="Transcribe from this second of the recording."
-    )
-    end: float | None = Field(
-        default=None, description="Transcribe up to this second of the recording."
-    )
-    prediction: Annotated[str | None, BeforeValidator(_read_if_file)] = Field(
-        default=None,
-        description="An earlier transcript, as text, subtitles or `diarized_json`. "
-        "It makes decoding faster, and does not change the answer.",
-    )
     background: bool = Field(
         default=False,
         description="Answer at once with a job, whose transcript is fetched later.",
     )
-    multichannel: bool = Field(
-        default=False, description="Transcribe each channel alone."
-    )
-    audio_track: int | None = Field(
-        default=None, description="Which audio track to transcribe, counted from 0."
-    )
-    max_line_width: int | None = Field(
-        default=None,
-        description="Columns in a line of subtitles: 42 if not set. With 0, each "
-        "segment is one cue.",
-    )
-    max_line_count: int | None = Field(
-        default=None, description="Lines in a cue of subtitles: 2 if not set."
-    )
-    speaker_labels: bool | None = Field(
-        default=None,
-        description="Whether to name speakers. By default, only subtitles do.",
-    )
+
+    @field_validator("prediction", mode="before")
+    @classmethod
+    def read_if_file(cls, value: Any) -> Any:
+        if not isinstance(value, UploadFile):
+            return value
+        if (value.size or 0) > (most := MAX_PREDICTION_CHARACTERS):
+            raise ValueError(f"the file must have at most {most} bytes")
+        data = value.file.read()
+        return data.decode(json.detect_encoding(data), "replace")
 
     @model_validator(mode="before")
     @classmethod

@@ -6,11 +6,9 @@ It reads recordings that were joined, damaged, cut off, or that change rate or
 channels on the way, and says what it left out.
 """
 
-from vllm.logger import init_logger
-
-from ._loading import AudioTooLongError, load_audio_stream, measure_audio, read_mono
 from .decoder import AudioSource
 from .file import AudioReadCancelledError
+from .loading import AudioTooLongError, load_audio_stream, measure_audio, read_mono
 from .reader import AudioReader
 from .track import UnreadableAudioError
 from .warnings import AudioWarning
@@ -26,5 +24,3 @@ __all__ = [
     "measure_audio",
     "read_mono",
 ]
-
-logger = init_logger(__name__)

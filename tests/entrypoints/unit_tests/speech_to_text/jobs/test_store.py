@@ -17,11 +17,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-
-from vllm.entrypoints.speech_to_text._jobs import payloads
-from vllm.entrypoints.speech_to_text._jobs.protocol import ContentQuery, JobError
-from vllm.entrypoints.speech_to_text._jobs.store import JobStore, Upload, use_store
 from vllm.exceptions import GracefulHTTPError
+
+from vllm.entrypoints.speech_to_text.jobs import payloads
+from vllm.entrypoints.speech_to_text.jobs.protocol import ContentQuery, JobError
+from vllm.entrypoints.speech_to_text.jobs.store import JobStore, Upload, use_store
 
 pytestmark = pytest.mark.skip_global_cleanup
 
@@ -195,7 +195,7 @@ def test_an_upload_that_fills_the_disk_leaves_nothing(store, tmp_path):
 
 DIE_WHILE_UPLOADING = """
 import io, os, pathlib, sys
-from vllm.entrypoints.speech_to_text._jobs.store import JobStore, Upload
+from vllm.entrypoints.speech_to_text.jobs.store import JobStore, Upload
 
 class Deadly(io.BytesIO):
     def read(self, size):

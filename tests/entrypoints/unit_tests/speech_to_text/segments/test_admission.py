@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from vllm.entrypoints.speech_to_text.segments.admission import AudioAdmission
+from vllm.entrypoints.speech_to_text.segments.pipeline.admission import AudioAdmission
 
 pytestmark = [pytest.mark.skip_global_cleanup, pytest.mark.asyncio]
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from vllm.entrypoints.speech_to_text._command import progress
-from vllm.entrypoints.speech_to_text._command.inputs import find_inputs, read_list
-from vllm.entrypoints.speech_to_text.segments._bounded import as_finished
+from vllm.entrypoints.speech_to_text.command import progress
+from vllm.entrypoints.speech_to_text.command.inputs import find_inputs, read_list
+from vllm.entrypoints.speech_to_text.segments.pipeline.bounded import as_finished
 
 from .test_saved import VERSION_1
 

@@ -7,9 +7,12 @@ from itertools import pairwise
 import pytest
 from wcwidth import wcswidth
 
-from vllm.entrypoints.speech_to_text.segments.transcript.cues import CueStyle, make_cues
+from vllm.entrypoints.speech_to_text.segments.formats.cues import CueStyle, make_cues
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
+    Segment,
+    TimedWord,
+)
 from vllm.entrypoints.speech_to_text.segments.transcript.words import split_words
-from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
 
 pytestmark = pytest.mark.skip_global_cleanup
 

@@ -9,9 +9,9 @@ import pytest
 import srt
 import webvtt
 
-from vllm.entrypoints.speech_to_text.segments.subtitles import to_srt, to_vtt
-from vllm.entrypoints.speech_to_text.segments.transcript.cues import CueStyle
-from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.entrypoints.speech_to_text.segments.formats.cues import CueStyle
+from vllm.entrypoints.speech_to_text.segments.formats.subtitles import to_srt, to_vtt
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 
 pytestmark = pytest.mark.skip_global_cleanup
 

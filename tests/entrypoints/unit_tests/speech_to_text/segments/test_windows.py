@@ -6,25 +6,25 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from vllm.entrypoints.speech_to_text.segments.transcript import TextDelta
-from vllm.entrypoints.speech_to_text.segments.transcript._crosstalk import (
-    without_crosstalk,
-)
-from vllm.entrypoints.speech_to_text.segments.transcript.channels import ChannelMerger
-from vllm.entrypoints.speech_to_text.segments.transcript.result import (
-    TranscriptionResult,
-)
-from vllm.entrypoints.speech_to_text.segments.transcript.speakers import (
-    Clip,
-    assign_speakers,
-    choose_clips,
-)
-from vllm.entrypoints.speech_to_text.segments.transcript.windows import (
+from vllm.entrypoints.speech_to_text.segments.audio.channels import ChannelMerger
+from vllm.entrypoints.speech_to_text.segments.audio.crosstalk import without_crosstalk
+from vllm.entrypoints.speech_to_text.segments.audio.windows import (
     Window,
     WindowCutter,
     split_window,
 )
-from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.entrypoints.speech_to_text.segments.speakers.clips import (
+    Clip,
+    assign_speakers,
+    choose_clips,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.result import (
+    TranscriptionResult,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
+    Segment,
+    TextDelta,
+)
 
 pytestmark = pytest.mark.skip_global_cleanup
 

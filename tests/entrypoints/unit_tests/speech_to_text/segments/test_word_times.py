@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
     find_sounds,
     spread_words,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.words import split_words
-from vllm.model_executor.models.interfaces_segments import Segment
 
 pytestmark = pytest.mark.skip_global_cleanup
 

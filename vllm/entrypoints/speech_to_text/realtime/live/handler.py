@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 import pybase64
-
 from vllm.lora.request import LoRARequest
-from vllm.multimodal.media.audio_stream import AudioWarning
 from vllm.utils import random_uuid
 
-from ...segments._engine import Engine
-from ...segments.live import LiveTranscriber
+from vllm.multimodal.media.audio_stream import AudioWarning
+
+from ...segments.decoding.engine import Engine
+from ...segments.live import LiveSessions
 from .. import protocol as vllm_protocol
 from ..serving import OpenAIServingRealtime
 from .events import Event, error_event, make_event, warning_event
@@ -32,7 +32,7 @@ from .protocol import (
     read_fields,
 )
 from .settings import VLLM_RATE, SessionSettings, is_openai_model, unused_fields
-from .transcription import LiveTranscription
+from .transcription import SocketAudio
 
 
 class EventHandler:
@@ -48,7 +48,7 @@ class EventHandler:
         self._id = f"sess-{random_uuid()}"
         self._settings = SessionSettings(serving.models.model_name())
         self._lora_request: LoRARequest | None = None
-        self._transcription: LiveTranscription | None = None
+        self._transcription: SocketAudio | None = None
 
     @property
     def _has_place(self) -> bool:
@@ -56,7 +56,7 @@ class EventHandler:
 
     @property
     def _num_places(self) -> int:
-        return LiveTranscriber.of(self._serving.engine_client).places.count
+        return LiveSessions.of(self._serving.engine_client).places.count
 
     async def start(self, query: Mapping[str, str]) -> Event:
         """`session.created`, with the fields of both protocols."""
@@ -166,7 +166,7 @@ class EventHandler:
             raise EventError("model_not_found", refusal.error.message, "model")
         return settings, self._serving._maybe_get_adapters(request)
 
-    async def _apply(self, settings: SessionSettings) -> LiveTranscription:
+    async def _apply(self, settings: SessionSettings) -> SocketAudio:
         """Take on all of `settings`, or none."""
         settings, lora_request = await self._find_model(settings)
         if self.uses_vllm_events:
@@ -193,10 +193,10 @@ class EventHandler:
         self._settings, self._lora_request = settings, lora_request
         return transcription
 
-    def _open(self, lora_request: LoRARequest | None) -> LiveTranscription:
+    def _open(self, lora_request: LoRARequest | None) -> SocketAudio:
         client = self._serving.engine_client
         engine = Engine.of(client, f"rt-{self._id}", lora_request=lora_request)
-        return LiveTranscription(LiveTranscriber.of(client), engine)
+        return SocketAudio(LiveSessions.of(client), engine)
 
 
 def _decode_base64(audio: str) -> bytes:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ...segments.live import Pause, Words
 from ...segments.transcript.result import segment_separator
+from ...segments.transcript.segment import Segment
 from .events import (
     COMPLETED,
     DELTA,
@@ -119,7 +119,7 @@ class ItemWriter:
             yield from self._end_item_before(words)
             if self._item.last_segment is not None:
                 before = self._item.last_segment.text
-                text = segment_separator(before, text, False) + text
+                text = segment_separator(before, text) + text
         self._has_open_segment = True
 
         item = self._item

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
-
 from vllm.exceptions import VLLMClientError
 
 from .audio import Encoding
@@ -35,7 +34,7 @@ class AudioFormat(_Fields):
     rate: int | None = None
 
 
-class Transcription(_Fields):
+class TranscriptionFields(_Fields):
     model: str | None = None
     prompt: str | None = None
     keywords: list[str] | None = Field(None, fail_fast=True)
@@ -57,7 +56,7 @@ class TurnDetection(_Fields):
 
 class AudioInput(_Fields):
     format: AudioFormat | None = None
-    transcription: Transcription | None = None
+    transcription: TranscriptionFields | None = None
     turn_detection: TurnDetection | None = None
     noise_reduction: dict[str, Any] | None = None
 

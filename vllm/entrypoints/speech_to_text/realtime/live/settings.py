@@ -5,7 +5,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ...segments.options import _OPENAI_MODELS
+from ...segments.server.request import OPENAI_MODELS
 from .audio import Encoding
 from .protocol import AudioFormat, AudioInput, EventError, Session
 
@@ -19,7 +19,7 @@ _OPENAI_MODELS_WITHOUT_TURNS = ("gpt-live-transcribe", "gpt-realtime-whisper")
 
 
 def is_openai_model(name: str) -> bool:
-    return name.startswith(_OPENAI_MODELS)
+    return name.startswith(OPENAI_MODELS)
 
 
 @dataclass(frozen=True)

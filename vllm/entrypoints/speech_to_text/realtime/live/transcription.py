@@ -9,10 +9,11 @@ from vllm.entrypoints.serve.exception_handling.error_response import (
 )
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
+
 from vllm.multimodal.media.audio_stream import AudioWarning
 
-from ...segments._engine import Engine
-from ...segments.live import LiveTranscriber, LiveWindow
+from ...segments.decoding.engine import Engine
+from ...segments.live import LiveSessions, LiveWindow
 from .audio import PacketDecoder
 from .events import Event, make_event
 from .items import ItemWriter
@@ -25,10 +26,10 @@ logger = init_logger(__name__)
 _PIECE_BYTES = 16384
 
 
-class LiveTranscription:
+class SocketAudio:
     """Holds a place in the cache's budget, from its making until `aclose`."""
 
-    def __init__(self, live: LiveTranscriber, engine: Engine) -> None:
+    def __init__(self, live: LiveSessions, engine: Engine) -> None:
         self.has_audio = False
         self._engine = engine
         self._sample_rate = live.sample_rate

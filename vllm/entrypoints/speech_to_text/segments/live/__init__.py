@@ -6,12 +6,12 @@ from .cutter import LiveWindow, LiveWindowCutter
 from .places import SessionLimitError
 from .segmenter import Pause, Words
 from .session import LiveEvent, LiveSession
-from .transcriber import LiveTranscriber
+from .sessions import LiveSessions
 
 __all__ = [
     "LiveEvent",
     "LiveSession",
-    "LiveTranscriber",
+    "LiveSessions",
     "LiveWindow",
     "LiveWindowCutter",
     "Pause",

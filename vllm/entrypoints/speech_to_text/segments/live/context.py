@@ -7,14 +7,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-
 from vllm.config import ModelConfig
 from vllm.exceptions import MaxQueuedTokensError, QueueOverflowError
 from vllm.inputs import TokensPrompt
-from vllm.model_executor.models.interfaces_live import LiveFormat, _get_fact
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-from .._engine import FULL_QUEUE_WAIT_S, Engine
+from vllm.model_executor.models.interfaces_live import LiveFormat
+
+from ..decoding.engine import FULL_QUEUE_WAIT_S, Engine
 from .history import HeardWindow, History
 from .stream import EngineStream, ResubmittedStream
 
@@ -39,7 +39,7 @@ class ContextLimits:
         step = format.window_tokens + format.max_text_tokens + 2
         if config.max_model_len < 2 * step:
             raise ValueError(f"--max-model-len must be at least {2 * step}.")
-        text = math.ceil(seconds * _get_fact(format, "text_tokens_per_second"))
+        text = math.ceil(seconds * format.text_tokens_per_second)
         tokens = _HEADER_TOKENS + windows * (format.window_tokens + 1) + text + step
         items = config.get_multimodal_config().get_limit_per_prompt("audio")
         if items < min(windows, _MIN_PROMPT_WINDOWS):

@@ -12,7 +12,7 @@ from itertools import cycle, islice
 from vllm.config import VllmConfig
 from vllm.utils.math_utils import round_up
 
-from .._waiting import WaitingLine
+from ..decoding.waiting import WaitingLine
 
 
 class SessionLimitError(Exception):

@@ -9,8 +9,8 @@ import numpy as np
 import regex as re
 
 from vllm.model_executor.models.interfaces_live import LiveFormat, Turn
-from vllm.model_executor.models.interfaces_segments import Segment
 
+from ..transcript.segment import Segment
 from ..transcript.word_times import find_sounds, spread_words
 from ..transcript.words import Boundary, boundary_between, split_words
 from .cutter import LiveWindow

@@ -5,14 +5,15 @@
 from dataclasses import dataclass
 
 from vllm.exceptions import VLLMValidationError
-from vllm.model_executor.models.interfaces_live import LiveFormat, Turn, _get_fact
-from vllm.model_executor.models.interfaces_segments import Segment
-from vllm.multimodal.media.audio_stream import AudioWarning
 from vllm.sampling_params import SamplingParams
 
-from .._engine import Engine
-from .._source import MESSAGES
-from ..metrics import get_metrics
+from vllm.model_executor.models.interfaces_live import LiveFormat, Turn
+from vllm.multimodal.media.audio_stream import AudioWarning
+
+from ..decoding.engine import Engine
+from ..decoding.metrics import get_metrics
+from ..decoding.source import MESSAGES
+from ..transcript.segment import Segment
 from .context import ContextLimits, LiveContext
 from .cutter import LiveWindow
 from .history import HeardWindow
@@ -52,7 +53,7 @@ class LiveSession:
         self._has_place = False
         self._context = LiveContext(engine, format, limits)
         self.history = self._context.history
-        self._sound_pattern: str = _get_fact(format, "sound_pattern")
+        self._sound_pattern = format.sound_pattern
         self._segmenter = Segmenter(format.sample_rate, self._sound_pattern)
         self._watch = RepeatWatch(self._sound_pattern)
         # How many windows in a row were loops or repeats, and since when.

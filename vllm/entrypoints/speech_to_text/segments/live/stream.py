@@ -12,7 +12,7 @@ from vllm.exceptions import GenerationError
 from vllm.inputs import TokensPrompt
 from vllm.sampling_params import SamplingParams
 
-from .._engine import Engine, Outputs
+from ..decoding.engine import Engine, Outputs
 
 
 class EngineStream:

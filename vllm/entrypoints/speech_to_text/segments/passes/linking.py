@@ -7,13 +7,11 @@ import math
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 
-from vllm.model_executor.models.interfaces_segments import Segment
-
-from .._source import PassEnd
-from .._speakers import SpeakerIds
-from ..transcript import TextDelta
-from ..transcript.speakers import Clip, assign_speakers, choose_clips
-from ..transcript.windows import Window
+from ..audio.windows import Window
+from ..decoding.source import PassEnd
+from ..speakers.clips import Clip, assign_speakers, choose_clips
+from ..speakers.ids import SpeakerIds
+from ..transcript.segment import Segment, TextDelta
 from .roll_call import RollCall
 
 # A long pass links a speaker after hearing this much more, not at its end.

@@ -8,17 +8,16 @@ from contextlib import aclosing
 from copy import copy
 
 import msgspec
-
 from vllm.exceptions import GenerationError
 from vllm.logger import init_logger
-from vllm.model_executor.models.interfaces_segments import Segment
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 from vllm.tokenizers import TokenizerLike
 
-from .._engine import Outputs
-from ..transcript import FinishReason, TextDelta, Transcript
-from ..transcript._scores import Scorer
-from ..transcript.loops import ENGINE_DETECTION
+from ..decoding.answer import Answer
+from ..decoding.engine import Outputs
+from ..decoding.loops import ENGINE_DETECTION
+from ..decoding.scorer import Scorer
+from ..transcript.segment import FinishReason, Segment, TextDelta
 
 logger = init_logger(__name__)
 
@@ -40,7 +39,7 @@ class TranscriptionPass:
     def __init__(
         self,
         request_id: str,
-        transcript: Transcript,
+        transcript: Answer,
         tokenizer: TokenizerLike,
         params: SamplingParams,
         submit: Submit,
@@ -138,6 +137,9 @@ class TranscriptionPass:
                     if self._recovered:
                         self._unread = output.text[index:]
                         return
+                if output.finish_reason == "stop":
+                    for event in transcript.stop():
+                        yield event
                 if transcript.ended:
                     break
                 if transcript.looping or output.finish_reason == "repetition":

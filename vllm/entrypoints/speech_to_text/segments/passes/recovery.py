@@ -3,7 +3,6 @@
 """Transcribes a window to its end, in as many passes as that takes."""
 
 import asyncio
-import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing, nullcontext
 from copy import copy
@@ -11,25 +10,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-
-from vllm.inputs import TokensPrompt
-from vllm.model_executor.models.interfaces_segments import (
-    Segment,
-    SupportsSegmentTranscription,
-    SupportsWindowedTranscription,
-    _get_speaker_ids,
-)
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.inputs import PromptType
 from vllm.sampling_params import SamplingParams
 
-from .._budget import TokenBudget
-from .._engine import Engine, Outputs
-from .._prefetch import Prefetched
-from .._source import MESSAGES, PassEnd, WindowEvents
-from ..transcript import FinishReason, TextDelta, Transcript
+from vllm.multimodal.media.audio_stream import AudioWarning
+
+from ..audio.windows import Window, rms, split_window
+from ..decoding.answer import Answer
+from ..decoding.budget import TokenBudget
+from ..decoding.engine import Engine, Outputs
+from ..decoding.prefetch import Prefetched
+from ..decoding.source import MESSAGES, PassEnd, WindowEvents
 from ..transcript.result import TranscriptionResult
-from ..transcript.windows import Window, rms, split_window
-from ._drafts import Drafter
+from ..transcript.segment import (
+    FinishReason,
+    Segment,
+    TextDelta,
+)
+from .adapter import PassAdapter
+from .drafts import Drafter
 from .one_pass import TranscriptionPass
 
 # Less audio than this holds no word.
@@ -40,8 +39,9 @@ _MIN_PROGRESS_S = 1.0
 _FIRST_SKIP_S, _LONGEST_SKIP_S = 2.0, 30.0
 # Each pass encodes the rest of its window again, so there is an end to them.
 _MAX_PASSES = 24
-# An answer that ends this early has left out the rest, unless that is quiet.
-_EARLY_END_S = 60.0
+# A turn may last this long beyond the end of a segment that starts later.
+_LONGEST_OVERLAP_S = 60.0
+# What is left of a window is quiet below this share of the window's loudness.
 _QUIET = 0.1
 # A pass asks `max_completion_tokens` for this many times what speech needs, and a
 # few tokens more.
@@ -61,35 +61,27 @@ class _Outcome:
 
 
 @dataclass
-class WindowTranscriber:
+class WindowDecoder:
     engine: Engine
-    model_cls: type[SupportsSegmentTranscription]
-    make_prompt: Callable[[np.ndarray], TokensPrompt]
+    adapter: PassAdapter
+    make_prompt: Callable[[np.ndarray], PromptType]
     params: SamplingParams
     window_s: float
     result: TranscriptionResult
     """Gets the warnings and the token counts."""
     budget: TokenBudget | None = None
     on_retries: Callable[[int], None] = lambda count: None
-    _places: asyncio.Semaphore | None = None
+    places: asyncio.Semaphore | None = None
     """Bounds how many windows are in the engine at once."""
-    _drafter: Drafter | None = None
+    drafter: Drafter | None = None
 
     def _warn(self, code: str, window: Window, reason: FinishReason) -> None:
         channel = "" if window.channel is None else f"Channel {window.channel}: "
         times = round(window.start, 3), round(window.end, 3)
         self.result.warn(AudioWarning(code, channel + MESSAGES[code], *times), reason)
 
-    @property
-    def _windowed(self) -> SupportsWindowedTranscription | None:
-        model = self.model_cls
-        return model if isinstance(model, SupportsWindowedTranscription) else None
-
     def _most_tokens(self, window: Window) -> int:
-        if not self._windowed:
-            # Such a model has one pass, which may spend the whole budget.
-            return sys.maxsize
-        rate = _TOKEN_MARGIN * self._windowed.transcript_tokens_per_second
+        rate = _TOKEN_MARGIN * self.adapter.tokens_per_second
         return int(rate * window.duration) + _EXTRA_TOKENS
 
     async def _new_pass(
@@ -97,26 +89,27 @@ class WindowTranscriber:
     ) -> TranscriptionPass:
         prompt = await asyncio.to_thread(self.make_prompt, window.audio)
         params = copy(self.params)
-        if drafter := self._drafter:
+        if drafter := self.drafter:
             prompt, params.prediction_token_ids = await drafter.prepare(window, prompt)
 
         async def submit(answer: list[int], params: SamplingParams) -> Outputs:
             return self.engine.generate(prompt, answer, params)
 
         answer_start = ""
-        if carried and self._windowed:
+        if carried:
             start, end = (
                 min(max(time - window.start, 0), window.duration)
                 for time in (carried.start, carried.end)
             )
-            answer_start = self._windowed.get_answer_into_text(
+            answer_start = self.adapter.open_answer(
                 replace(carried, start=start, end=end)
             )
-        params.max_tokens = max_tokens
-        make_parser = partial(self.model_cls.get_segment_parser, window.duration)
+        limits = filter(None, (max_tokens, self.adapter.most_tokens(window.duration)))
+        params.max_tokens = min(limits, default=None)
+        make_parser = partial(self.adapter.make_parser, window.duration)
         return TranscriptionPass(
             self.engine.request_id,
-            Transcript(make_parser, separator=""),
+            Answer(make_parser, separator=""),
             self.engine.tokenizer,
             params,
             submit,
@@ -162,9 +155,8 @@ class WindowTranscriber:
                 if event == transcript.cut_off:
                     outcome.cut_off = segment
                 else:
-                    # An earlier turn may last beyond this one, but not by much.
                     furthest = max(outcome.reached, segment.end)
-                    outcome.reached = min(furthest, segment.end + _EARLY_END_S)
+                    outcome.reached = min(furthest, segment.end + _LONGEST_OVERLAP_S)
                     outcome.last_start = segment.start
                     yield segment
             self._count_tokens(one_pass, counted)
@@ -193,9 +185,8 @@ class WindowTranscriber:
         """On long audio the model may close its answer long before the end."""
         rest = window.between(reached, window.end)
         return (
-            self._windowed is not None
-            and reached > window.start + _MIN_PROGRESS_S
-            and rest.duration > _EARLY_END_S
+            reached > window.start + _MIN_PROGRESS_S
+            and rest.duration > self.adapter.early_end_s
             and rms(rest.audio) > _QUIET * rms(window.audio)
         )
 
@@ -216,7 +207,7 @@ class WindowTranscriber:
         code = "loop" if outcome.finish_reason == "repetition" else "broken_off"
         if self.budget and self.budget.is_spent:
             code, until = "max_completion_tokens", window.end
-        elif is_last or not self._windowed or resume > window.end - _NEGLIGIBLE_S:
+        elif is_last or resume > window.end - _NEGLIGIBLE_S:
             until = window.end
         elif resume < window.start + _MIN_PROGRESS_S:
             until = resume + skip_s
@@ -229,13 +220,11 @@ class WindowTranscriber:
         return until, True
 
     async def transcribe(
-        self, window: Window, carried: Segment | None = None, skip_silence: bool = False
+        self, window: Window, carried: Segment | None = None
     ) -> WindowEvents:
         """The window's words and segments. `carried` was begun by an earlier pass."""
-        if skip_silence and window.is_silent:
-            return
         skip_s = _FIRST_SKIP_S
-        async with self._places or nullcontext():
+        async with self.places or nullcontext():
             for number in range(1, _MAX_PASSES + 1):
                 outcome = _Outcome(window.start)
                 async with aclosing(self._run_pass(window, carried, outcome)) as events:
@@ -250,9 +239,7 @@ class WindowTranscriber:
                     yield replace(carried, end=end)
                     carried = None
                 elif carried and carried.speaker is not None:
-                    carried = replace(
-                        carried, speaker=_get_speaker_ids(self.model_cls)[0]
-                    )
+                    carried = replace(carried, speaker="0")
                 yield PassEnd()
                 window = window.between(resume, window.end)
                 if not window.duration:

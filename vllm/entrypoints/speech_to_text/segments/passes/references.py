@@ -5,17 +5,16 @@
 import asyncio
 from contextlib import aclosing
 
-from vllm.model_executor.models.interfaces_segments import Segment
-
-from .._speakers import decode_reference as decode_reference
-from .._speakers import refuse_reference
-from ..transcript.speakers import Clip, choose_clips
-from ..transcript.windows import Window, split_window
-from .recovery import WindowTranscriber
+from ..audio.windows import Window, split_window
+from ..speakers.clips import Clip, choose_clips
+from ..speakers.references import decode_reference as decode_reference
+from ..speakers.references import refuse_reference
+from ..transcript.segment import Segment
+from .recovery import WindowDecoder
 
 
 async def reference_clip(
-    name: str, reference: Window, transcriber: WindowTranscriber, max_seconds: float
+    name: str, reference: Window, transcriber: WindowDecoder, max_seconds: float
 ) -> Clip:
     """The best few seconds of a reference, with the text that a roll call needs."""
     window = next(split_window(reference, transcriber.window_s))

@@ -13,19 +13,17 @@ from contextlib import aclosing
 from dataclasses import replace
 
 import numpy as np
-
 from vllm.exceptions import GenerationError
-from vllm.inputs import TokensPrompt
-from vllm.model_executor.models.interfaces_segments import (
-    Segment,
-    SupportsWindowedTranscription,
-    _get_speaker_ids,
-)
+from vllm.inputs import PromptType
 from vllm.sampling_params import SamplingParams
 
-from .._engine import Engine
-from ..transcript.speakers import Clip
-from ..transcript.windows import rms
+from ..audio.windows import rms
+from ..decoding.engine import Engine
+from ..speakers.clips import Clip
+from ..transcript.segment import (
+    Segment,
+)
+from .drafts import DraftingAdapter
 
 _GAP_S = 0.5
 _MAX_CLIP_S = 3.5
@@ -42,8 +40,8 @@ class RollCall:
     def __init__(
         self,
         engine: Engine,
-        model_cls: type[SupportsWindowedTranscription],
-        make_prompt: Callable[[np.ndarray], TokensPrompt],
+        adapter: DraftingAdapter,
+        make_prompt: Callable[[np.ndarray], PromptType],
         sample_rate: int,
         max_seconds: float,
         on_audio: Callable[[float], None],
@@ -55,8 +53,8 @@ class RollCall:
         self._on_audio = on_audio
         self._turns = min(_MAX_TURNS, max(_MIN_TURNS, int(max_seconds / turn_s)))
         self._engine = engine
-        self._model_cls = model_cls
-        self._ids = _get_speaker_ids(model_cls)
+        self._adapter = adapter
+        self._ids = "0123456789"
         self._make_prompt = make_prompt
         self._rate = sample_rate
 
@@ -73,13 +71,13 @@ class RollCall:
         return np.concatenate(parts), segments
 
     async def _id_logprobs(
-        self, prompt: TokensPrompt, said: Sequence[Segment], turn: Segment
+        self, prompt: PromptType, said: Sequence[Segment], turn: Segment
     ) -> np.ndarray:
         def encode(text: str) -> list[int]:
             return self._engine.tokenizer.encode(text, add_special_tokens=False)
 
         ids = [encode(id)[-1] for id in self._ids]
-        answer = self._model_cls.get_answer_until_speaker(said, turn.start, turn.end)
+        answer = self._adapter.write_until_speaker(said, turn.start, turn.end)
         params = SamplingParams(
             max_tokens=1, temperature=0, logprob_token_ids=ids, watermarking=False
         )

@@ -16,17 +16,21 @@ from itertools import chain
 import numpy as np
 import regex as re
 import torch
-from scipy import ndimage
 from transformers import AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer
-
-from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
 from vllm.multimodal.audio import resample_audio_soxr
+from vllm.utils.import_utils import PlaceholderModule
 
-from ._int8 import quantize_wav2vec2
-from ._letter_sounds import FRAME_S, score_letters
-from ._word_search import find_words, spoken_parts
+from .int8 import quantize_wav2vec2
+from .letter_sounds import FRAME_S, score_letters
+from .segment import Segment, TimedWord
+from .word_search import find_words, spoken_parts
 from .word_times import estimate_word_times, on_recording_clock
 from .words import split_words
+
+try:
+    from scipy import ndimage
+except ImportError:
+    ndimage = PlaceholderModule("scipy").placeholder_attr("ndimage")
 
 # The model hears up to this much at a time, and some context on both sides.
 _CHUNK_S = 6.0

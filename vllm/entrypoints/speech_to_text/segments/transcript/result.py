@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import regex as re
 
-from vllm.model_executor.models.interfaces_segments import ScoredToken, Segment
 from vllm.multimodal.media.audio_stream import AudioWarning
 
-from ._scores import tokens_between
-from .builder import FinishReason, TextDelta
+from .language import language_code
+from .scores import tokens_between
+from .segment import FinishReason, ScoredToken, Segment, TextDelta
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\u3000-\u303f\uff01-\uff60]"
 # Digits and ASCII punctuation belong to no script, so look past them.
@@ -18,22 +18,24 @@ _ENDS_UNSPACED = re.compile(rf"(?r){_UNSPACED}\P{{L}}*")
 _STARTS_UNSPACED = re.compile(rf"\P{{L}}*{_UNSPACED}")
 
 
-def segment_separator(before: str, after: str, unspaced_language: bool) -> str:
+def segment_separator(before: str, after: str, language: str | None = None) -> str:
     """Nothing between Chinese or Japanese segments, and else a space.
 
-    If the request names such a language, one side in its script is enough.
+    If the transcript is in such a language, one side in its script is enough.
     """
     # A stream has only the first word when it must decide.
     first_word = after.split(maxsplit=1)[0] if after.strip() else ""
     sides = (_ENDS_UNSPACED.match(before), _STARTS_UNSPACED.match(first_word))
-    return "" if (any if unspaced_language else all)(sides) else " "
+    is_unspaced = language_code(language) in ("ja", "zh")
+    return "" if (any if is_unspaced else all)(sides) else " "
 
 
 @dataclass
 class TranscriptionResult:
     """Streams send what `add` returns, and whole answers read the rest."""
 
-    unspaced_language: bool = False
+    language: str | None = None
+    """That of the request, or else the one that the model detected."""
     duration: float = 0.0
     segments: list[Segment] = field(default_factory=list)
     text_parts: list[str] = field(default_factory=list)
@@ -63,7 +65,7 @@ class TranscriptionResult:
             separator = ""
             if self.segments and not self._open_length:
                 before = self.segments[-1].text
-                separator = segment_separator(before, text, self.unspaced_language)
+                separator = segment_separator(before, text, self.language)
             self._open_length += len(text)
             self.text_parts.append(separator + text)
             if tokens := tokens_between(event.tokens, first, len(event.text)):

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vllm.model_executor.models.interfaces_segments import Segment, TimedWord
-
-from ._letter_sounds import FRAME_S, GAP, score_letters
-from ._word_search import find_words
+from .letter_sounds import FRAME_S, GAP, score_letters
+from .segment import Segment, TimedWord
+from .word_search import find_words
 from .words import split_words, spoken_length
 
 _FRAME_S = 0.01

@@ -7,8 +7,9 @@ from enum import IntEnum
 from functools import lru_cache
 
 import regex as re
-
 from vllm.utils.import_utils import PlaceholderModule
+
+from .language import language_code
 
 try:
     from icu4py import breakers
@@ -31,7 +32,7 @@ _NO_BREAK = r"\u00a0\u2007\u202f"
 # ICU's time to find phrases grows with the square of the text's length.
 _TOKEN = re.compile(rf"(\s*)(\S(?:(?=\S|[{_NO_BREAK}]\S)\X){{0,400}})")
 # Control characters, line separators, and what sets the direction of other text.
-_CONTROL = re.compile(r"[\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069]")
+CONTROL_CHARACTER = re.compile(r"[\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069]")
 _SPACES = re.compile(rf"\s{{2,}}|[^\S{_NO_BREAK}]")
 _SPOKEN = re.compile(r"[\p{L}\p{N}]")
 _OPENS = re.compile(r"\s+[\p{Ps}\p{Pi}¿¡]+")
@@ -109,9 +110,9 @@ def split_words(text: str) -> list[str]:
     return [text[a:b] for a, b in zip(starts, [*starts[1:], len(text)])]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """The text on one line, with single spaces. No-break spaces are kept."""
-    return _SPACES.sub(" ", _CONTROL.sub(" ", text)).strip()
+    return _SPACES.sub(" ", CONTROL_CHARACTER.sub(" ", text)).strip()
 
 
 @lru_cache(4096)
@@ -138,7 +139,7 @@ def _shortens(before: str, word: str, following: str, language: str | None) -> b
     if _ABBREVIATION.search(word):
         return True
     # One language's abbreviations are everyday words of another, so it must be known.
-    code = re.match(r"[a-z]{2,3}\b", (language or "").lower().replace("_", "-"))
+    code = re.fullmatch(r"[a-z]{2,3}", language_code(language))
     return bool(code and len(word) > 3 and _is_listed(word, code[0]))
 
 

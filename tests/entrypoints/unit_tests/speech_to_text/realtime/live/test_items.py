@@ -12,7 +12,7 @@ from vllm.entrypoints.speech_to_text.realtime.live.items import (
     ItemWriter,
 )
 from vllm.entrypoints.speech_to_text.segments.live import Pause, Words
-from vllm.model_executor.models.interfaces_segments import Segment
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 SERVER_EVENT = TypeAdapter(RealtimeServerEvent)

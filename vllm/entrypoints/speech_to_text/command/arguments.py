@@ -1,0 +1,170 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The command's flags, and the request that they stand for."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, get_args
+
+import pybase64
+from pydantic.fields import FieldInfo
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from ..segments.options import PlainOptions, StyleOptions
+from ..transcription.protocol import TranscriptionRequest
+
+DEFAULT_MODEL = "microsoft/VibeVoice-ASR"
+_ENGINE_DEFAULTS = {
+    "model": None,
+    # The processor's cache would fill with audio that never comes again.
+    "mm_processor_cache_gb": 0,
+    # With no time to clean up, the engine's end prints warnings about leaks.
+    "shutdown_timeout": 10,
+    "disable_log_stats": True,
+}
+
+# Each of these options is a flag, and a request field of the same name.
+_OPTIONS = PlainOptions.model_fields | StyleOptions.model_fields
+# These fields of vLLM's own request are flags too.
+_SAMPLING = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+)
+
+
+def _add_option(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
+    kind, *_ = get_args(field.annotation) or [field.annotation]
+    how: dict[str, Any] = {"type": kind}
+    if kind is bool:
+        how = {"action": argparse.BooleanOptionalAction}
+    help = field.description or "A sampling setting, as in a request."
+    if name == "prediction":
+        how = {"type": Path, "metavar": "PATH"}
+        help += " Give its file, or an earlier output folder."
+    parser.add_argument(f"--{name.replace('_', '-')}", help=help, **how)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    left, _, right = text.partition("=")
+    if not (left and right):
+        raise argparse.ArgumentTypeError(f"{text!r} needs text on both sides of a =")
+    return left, right
+
+
+def _add_own_arguments(parser: argparse.ArgumentParser) -> None:
+    pairs: dict[str, Any] = {
+        "type": _pair,
+        "nargs": "+",
+        "action": "extend",
+        "default": [],
+    }
+    add = parser.add_argument
+    add(
+        "inputs",
+        nargs="*",
+        type=Path,
+        metavar="INPUT",
+        help="Recordings, folders of them, and transcripts saved as JSON.",
+    )
+    add(
+        "--files-from",
+        metavar="LIST",
+        help="A file with an input on each line, or - for standard input.",
+    )
+    add(
+        "-o",
+        "--output-dir",
+        type=Path,
+        help="Where to write. Without it, one file's transcript is printed.",
+    )
+    add(
+        "--formats",
+        nargs="+",
+        choices=("txt", "srt", "vtt", "json"),
+        default=["txt"],
+        help="What to write for each input.",
+    )
+    add("--overwrite", action="store_true", help="Replace output files that exist.")
+    add("--url", help="Use this server, such as http://localhost:8000/v1.")
+    add("--api-key", help="The server's key. The default is $OPENAI_API_KEY.")
+    add(
+        "--max-inflight",
+        type=int,
+        help="How many recordings to transcribe at once. The default is enough to "
+        "fill the engine, or 64 with --url.",
+    )
+    add(
+        "--known-speakers",
+        metavar="NAME=CLIP",
+        help="A name, and a file with 2 to 10 s of that person's voice.",
+        **pairs,
+    )
+    add(
+        "--rename",
+        metavar="OLD=NEW",
+        help="Give a speaker another name, as in 0=Ada.",
+        **pairs,
+    )
+    sampling = {name: TranscriptionRequest.model_fields[name] for name in _SAMPLING}
+    for name, field in (_OPTIONS | sampling).items():
+        _add_option(parser, name, field)
+
+
+def describe_own_arguments() -> str:
+    """VLLM's `--help` lists only the names of its groups of flags."""
+    parser = argparse.ArgumentParser(usage=argparse.SUPPRESS, add_help=False)
+    _add_own_arguments(parser)
+    return parser.format_help()
+
+
+def add_arguments(parser: FlexibleArgumentParser) -> None:
+    _add_own_arguments(parser)
+    AsyncEngineArgs.add_cli_args(parser)
+    # The engine's own log would bury the progress and the summary.
+    parser.set_defaults(**_ENGINE_DEFAULTS, log_level="ERROR")
+
+
+def get_style(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        name: value
+        for name in (*StyleOptions.model_fields, "language")
+        if (value := getattr(args, name)) is not None
+    }
+
+
+def get_request_fields(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields that the flags ask for. It is empty if they ask for none."""
+    names = [*PlainOptions.model_fields, *_SAMPLING]
+    request = {name: getattr(args, name) for name in names if name != "prediction"}
+    request["seed"] = args.seed or None
+    request["include"] = ["logprobs"] if request.pop("logprobs") else None
+    if args.known_speakers:
+        request["known_speaker_names"] = [name for name, _ in args.known_speakers]
+        request["known_speaker_references"] = [
+            # The server finds a clip's format from its bytes.
+            "data:audio/*;base64,"
+            + pybase64.b64encode_as_string(Path(clip).expanduser().read_bytes())
+            for _, clip in args.known_speakers
+        ]
+    return {name: value for name, value in request.items() if value is not None}
+
+
+def get_engine_flags(args: argparse.Namespace) -> list[str]:
+    """The flags that were given and that only an engine of the command's own uses."""
+    parser = FlexibleArgumentParser()
+    add_arguments(parser)
+    defaults = vars(parser.parse_args([]))
+    names = {field.name for field in fields(AsyncEngineArgs)}
+    names -= {"model", "seed", "log_level", "logging_config"}
+    return [
+        f"--{name.replace('_', '-')}"
+        for name in sorted(names & defaults.keys())
+        if getattr(args, name) != defaults[name]
+    ]

@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What the routes of jobs take and give."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..segments.options import StyleOptions
+from ..transcription.protocol import TranscriptionResponseFormat
+
+# `vllm transcribe` knows a server with jobs by this message.
+NO_SUCH_JOB = "There is no job with this id."
+
+
+class JobError(BaseModel):
+    code: Literal["invalid_request", "server_error"]
+    message: str
+
+
+class Job(BaseModel):
+    id: str
+    object: Literal["transcription.job"] = "transcription.job"
+    status: Literal["queued", "in_progress", "completed", "failed", "cancelled"]
+    created_at: int
+    expires_at: int | None = Field(description="When an ended job will be deleted.")
+    duration: float = Field(description="How long the recording is, in seconds.")
+    seconds_done: float = Field(description="How far into it the transcript reaches.")
+    error: JobError | None
+
+
+class DeletedJob(BaseModel):
+    id: str
+    object: Literal["transcription.job"] = "transcription.job"
+    deleted: Literal[True] = True
+
+
+class ContentQuery(StyleOptions):
+    """A field that is left out has the value that the job's request gave it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    response_format: TranscriptionResponseFormat | None = None
+    timestamp_granularities: list[Literal["word", "segment"]] | None = Field(
+        default=None, alias="timestamp_granularities[]"
+    )

@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A transcript as text to read."""
+
+from collections.abc import Sequence
+
+from ..transcript.result import segment_separator
+from ..transcript.segment import Segment
+from ..transcript.words import printable
+from .cues import CueStyle, shown_name
+
+# One speaker's paragraph ends at a pause of this length, or once it is this long.
+_PARAGRAPH_PAUSE_S = 3.0
+_PARAGRAPH_CHARACTERS = 600
+
+
+def to_paragraphs(segments: Sequence[Segment], style: CueStyle) -> str:
+    """Paragraphs that each begin with their time and their speaker."""
+    paragraphs: list[str] = []
+    last = None
+    for segment in segments:
+        if not (text := printable(segment.text)):
+            continue
+        if (
+            last is not None
+            and last.speaker == segment.speaker
+            and segment.start - last.end < _PARAGRAPH_PAUSE_S
+            and len(paragraphs[-1]) < _PARAGRAPH_CHARACTERS
+        ):
+            paragraphs[-1] += segment_separator(last.text, text) + text
+        else:
+            minutes, seconds = divmod(int(segment.start), 60)
+            time = f"[{minutes // 60:02}:{minutes % 60:02}:{seconds:02}]"
+            name = shown_name(segment.speaker, style)
+            paragraphs.append(f"{time} {name}: {text}" if name else f"{time} {text}")
+        last = segment
+    return "\n".join(f"{paragraph}\n" for paragraph in paragraphs)

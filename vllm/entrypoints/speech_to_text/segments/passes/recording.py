@@ -1,7 +1,0 @@
-# SPDX-License-Identifier: Apache-2.0
-# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A released import path."""
-
-from .._recording import Recording
-
-__all__ = ["Recording"]

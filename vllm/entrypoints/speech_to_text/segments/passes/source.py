@@ -1,0 +1,175 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Gets segments from a model that answers once it has heard a whole window."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, aclosing
+from copy import copy
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from vllm.config import VllmConfig
+from vllm.inputs import PromptType
+
+from vllm.v1.worker.gpu.spec_decode.prediction.config import uses_predictions
+
+from ..audio.windows import Window
+from ..decoding.metrics import get_metrics
+from ..decoding.source import (
+    RecordingDecoder,
+    RecordingTask,
+    SegmentSource,
+    WindowEvent,
+    WindowEvents,
+)
+from ..options import TranscriptionOptions
+from ..transcript.result import TranscriptionResult
+from .adapter import PassAdapter
+from .drafts import Drafter, DraftingAdapter, Drafts
+from .linking import SpeakerLinker
+from .prediction import read_prediction
+from .recovery import WindowDecoder
+from .references import reference_clip
+from .roll_call import RollCall
+
+# An hour that is cut at pauses has up to this many windows of five minutes.
+_MAX_PARALLEL_WINDOWS = 14
+# A roll call's answer has a segment every few seconds, so it takes this many times
+# the tokens of ordinary speech.
+_ROLL_CALL_DENSITY = 4
+
+
+@dataclass
+class _PassDecoder(RecordingDecoder):
+    task: RecordingTask
+    windows: WindowDecoder
+    linker: SpeakerLinker | None
+    _detecting: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def decode(self, window: Window) -> WindowEvents:
+        result, adapter = self.task.result, self.windows.adapter
+        async with self._detecting:
+            if not result.language:
+                engine = self.task.engine
+                result.language = await adapter.detect_language(engine, window.audio)
+        async with aclosing(self.windows.transcribe(window)) as events:
+            async for event in events:
+                yield event
+
+    def name_speakers(
+        self, events: AsyncIterator[WindowEvent], window: Window
+    ) -> AsyncIterator[WindowEvent]:
+        return self.linker.link(events, window) if self.linker else events
+
+
+class PassSource(SegmentSource):
+    def __init__(self, vllm_config: VllmConfig, adapter: PassAdapter) -> None:
+        super().__init__(adapter.limits.for_windows())
+        self.stock_formats = adapter.stock_formats
+        self.stock_takes_hotwords = adapter.stock_takes_hotwords
+        self._vllm_config = vllm_config
+        self._adapter = adapter
+        self._drafts = None
+        if isinstance(adapter, DraftingAdapter) and uses_predictions(
+            vllm_config.speculative_config
+        ):
+            self._drafts = Drafts(vllm_config, adapter, self.parallel_windows)
+            self.uses_predictions = True
+
+    @property
+    def _tokens_per_second(self) -> float:
+        """What a second of audio and its transcript take of the KV cache."""
+        return self._adapter.audio_tokens_per_second + self._adapter.tokens_per_second
+
+    def longest_pass_s(self, options: TranscriptionOptions | None = None) -> float:
+        if options:
+            self._adapter.check_context(options)
+        return self._adapter.longest_pass_s(options)
+
+    def default_window_s(self, one_pass_s: float) -> float:
+        if self._adapter.fills_passes:
+            return one_pass_s
+        return super().default_window_s(one_pass_s)
+
+    def parallel_windows(self, window_s: float) -> int:
+        """A recording leaves half of the engine's sequences to other requests. Its
+        windows must also fit the KV cache together, or they would preempt each other.
+        """
+        config = self._vllm_config
+        counts = [_MAX_PARALLEL_WINDOWS, config.scheduler_config.max_num_seqs // 2]
+        if cache_tokens := config.cache_config.kv_cache_size_tokens:
+            window_tokens = window_s * self._tokens_per_second
+            counts.append(int(cache_tokens / window_tokens))
+        return max(1, min(counts)) * config.parallel_config.data_parallel_size
+
+    def capacity(self) -> tuple[float, int]:
+        config, parallel = self._vllm_config, self._vllm_config.parallel_config
+        ranks = parallel.data_parallel_size / parallel._api_process_count
+        tokens = config.cache_config.kv_cache_size_tokens or math.inf
+        seconds = ranks * tokens / self._tokens_per_second
+        return seconds, int(ranks * config.scheduler_config.max_num_seqs)
+
+    async def open(self, task: RecordingTask) -> RecordingDecoder:
+        params = task.options.sampling_params
+        label = self._adapter.speaker_label
+        if label and task.options.link_speakers and (most := task.options.max_speakers):
+            # Where the model would name a further speaker, it takes its next choice.
+            params = copy(params)
+            further = map(label.format, range(most, most + 10))
+            params.bad_words = [*(params.bad_words or ()), *further]
+
+        def make_prompt(audio: np.ndarray) -> PromptType:
+            options = task.options.model_copy(update={"language": task.result.language})
+            return self._adapter.make_prompt(audio, options)
+
+        windows = WindowDecoder(
+            task.engine,
+            self._adapter,
+            make_prompt,
+            params,
+            task.plan.window_s,
+            task.result,
+            task.budget,
+            get_metrics().loop_retries.labels(task.engine.model_name).inc,
+            asyncio.Semaphore(task.plan.parallel_windows),
+        )
+        drafted = replace(windows, drafter=await self._make_drafter(task))
+        return _PassDecoder(task, drafted, await self._make_linker(task, windows))
+
+    async def _make_drafter(self, task: RecordingTask) -> Drafter | None:
+        if not self._drafts:
+            return None
+        given = None
+        if prediction := task.options.prediction:
+            given = await asyncio.to_thread(read_prediction, prediction)
+        return Drafter(self._drafts, task, given)
+
+    async def _make_linker(
+        self, task: RecordingTask, windows: WindowDecoder
+    ) -> SpeakerLinker | None:
+        adapter = self._adapter
+        if not (isinstance(adapter, DraftingAdapter) and task.options.link_speakers):
+            return None
+        roll_call = RollCall(
+            task.engine,
+            adapter,
+            adapter.make_prompt,
+            self.limits.sample_rate,
+            adapter.longest_pass_s(None, _ROLL_CALL_DENSITY),
+            get_metrics().linking_seconds.labels(task.engine.model_name).inc,
+        )
+        # What the references take and lose is no part of the transcript.
+        windows = replace(windows, result=TranscriptionResult(), budget=None)
+        tasks = [
+            asyncio.create_task(reference_clip(*item, windows, roll_call.max_clip_s))
+            for item in task.references.items()
+        ]
+        with ExitStack() as exit_stack:
+            for running in tasks:
+                exit_stack.callback(running.cancel)
+            clips = await asyncio.gather(*tasks)
+        return SpeakerLinker(
+            roll_call, dict(zip(task.references, clips)), task.speaker_ids
+        )

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Reads the audio that a request gives of each known speaker."""
+
+from contextlib import closing
+from io import BytesIO
+
+import numpy as np
+from vllm.exceptions import VLLMValidationError
+
+from vllm.multimodal.media.audio_limits import AudioLimits
+
+from ..audio.windows import Window
+
+_SHORTEST_S, _LONGEST_S = 2, 10
+# Lossy codecs pad a clip, and editors round its length.
+_TOLERANCE_S = 0.15
+# 80 dB below full scale.
+_SILENT_PEAK = 1e-4
+
+
+def refuse_reference(name: str, reason: str) -> VLLMValidationError:
+    return VLLMValidationError(
+        f"The audio of {name!r} in known_speaker_references {reason}",
+        parameter="known_speaker_references",
+    )
+
+
+def decode_reference(name: str, data: bytes, limits: AudioLimits) -> Window:
+    parts, seconds = [], 0.0
+    try:
+        with closing(limits.open(BytesIO(data)).blocks()) as blocks:
+            for block in blocks:
+                parts.append(block[0])
+                seconds += block.shape[1] / limits.sample_rate
+                if seconds > _LONGEST_S + _TOLERANCE_S:
+                    break
+    except (ValueError, VLLMValidationError) as error:
+        raise refuse_reference(name, f"cannot be read. {error}") from error
+    if not _SHORTEST_S - _TOLERANCE_S <= seconds <= _LONGEST_S + _TOLERANCE_S:
+        length = "longer" if seconds > _LONGEST_S else f"{seconds:.1f} s"
+        raise refuse_reference(
+            name, f"must last {_SHORTEST_S} to {_LONGEST_S} s: it is {length}."
+        )
+    audio = np.concatenate(parts)
+    if not np.isfinite(audio).all():
+        raise refuse_reference(name, "has samples that are not finite.")
+    if np.abs(audio).max() < _SILENT_PEAK:
+        raise refuse_reference(name, "is silent.")
+    return Window(audio, limits.sample_rate)

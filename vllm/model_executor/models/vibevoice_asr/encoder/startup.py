@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Chooses, as a model loads, between the Triton kernels and plain torch."""
+
+from torch import nn
+from transformers import PreTrainedConfig
+from vllm.logger import init_logger
+
+from vllm.platforms import current_platform
+
+from .check import use_kernels
+from .modules import VibeVoiceAsrBlock
+from .tower import VibeVoiceAsrAudioTower
+
+logger = init_logger(__name__)
+
+
+def choose_kernels(tower: nn.Module, config: PreTrainedConfig) -> None:
+    """Give a loaded tower the kernels on an NVIDIA GPU, if they are right there."""
+    # A rank that encodes no audio has a placeholder for a tower.
+    if not current_platform.is_cuda() or not isinstance(tower, VibeVoiceAsrAudioTower):
+        return
+    blocks = (m for m in tower.modules() if isinstance(m, VibeVoiceAsrBlock))
+    is_compiled = any(block.is_compiled for block in blocks)
+    if is_compiled or not getattr(config, "audio_encoder_kernels", True):
+        setting = "compile_mm_encoder" if is_compiled else "audio_encoder_kernels"
+        logger.info("The audio encoders use no Triton kernels, because of %s.", setting)
+        return
+    try:
+        use_kernels(tower)
+    except Exception:
+        logger.warning(
+            "The audio encoders' Triton kernels failed their check, so the encoders "
+            "use plain torch, which is slower.",
+            exc_info=True,
+        )
+    else:
+        logger.info("The audio encoders use Triton kernels, which passed their check.")
