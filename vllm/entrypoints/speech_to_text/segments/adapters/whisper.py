@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Whisper, which hears 30 s at a time, and writes times as tokens between its words.
+"""Whisper, which hears 30 s at a time, and names no speakers.
 
-An answer reads `<|0.00|> One.<|2.40|><|2.40|> Two.<|5.00|>`. It names no speakers.
+It is asked for its words alone, as for a plain request. It can also write times
+between them, but only under rules for sampling that vLLM does not have. Without those
+it leaves most times out, and skips or cuts short whole sentences.
 """
 
 from contextlib import aclosing
@@ -27,66 +29,52 @@ from ..transcript.words import printable
 
 ARCHITECTURE = "WhisperForConditionalGeneration"
 
-# A time, or a word once it is known to be whole. Unspaced scripts go by the character.
+# A word, once it is known to be whole. Unspaced scripts go by the character.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}\p{Tibetan}"
-_TIME = r"<\|(?<time>\d\d?\.\d\d)\|>"
-_PIECE = re.compile(
-    rf"\s*(?:{_TIME}|[{_UNSPACED}]|\S+?(?=\s|<\|\d\d?\.\d\d\|>|[{_UNSPACED}]))"
-)
+_WORD = re.compile(rf"\s*(?:[{_UNSPACED}]|\S+?(?=[\s{_UNSPACED}]))")
+_TIME = re.compile(r"<\|[\d.]+\|>")
 
 
 class WhisperParser(SegmentParser):
+    """The whole answer is one segment, which lasts as long as the audio."""
+
     def __init__(self, seconds: float) -> None:
         super().__init__()
         self._seconds = seconds
-        self._unread, self._offset = "", 0
-        # The open segment.
-        self._start, self._text = 0.0, ""
+        self._text = self._unread = ""
+        self._offset = 0
 
     def feed(self, text: str) -> list[Word | Segment]:
         events: list[Word | Segment] = []
         self._unread += text
-        while match := _PIECE.match(self._unread):
-            self._unread = self._unread[match.end() :]
-            self._offset += match.end()
-            if match["time"]:
-                events += self._close(float(match["time"]))
-            else:
-                events += self._add(match[0])
+        while match := _WORD.match(self._unread):
+            events += self._take(match.end())
         return events
 
     def stop(self) -> list[Word | Segment]:
-        """Words that no time closes last until the audio ends."""
         self.complete = True
-        return self._close_rest()
+        return self.finish()
 
     def finish(self) -> list[Word | Segment]:
-        if events := self._close_rest():
-            self.report.cut_off = cast(Segment, events[-1])
+        events: list[Word | Segment] = [*self._take(len(self._unread))]
+        if text := self._text:
+            events.append(Segment(0, self._seconds, None, text, self._offset))
+        self._text = ""
         return events
 
-    def _close_rest(self) -> list[Word | Segment]:
-        rest, self._unread = self._unread, ""
-        self._offset += len(rest)
-        return [*self._add(rest), *self._close(self._seconds)]
-
-    def _add(self, piece: str) -> list[Word]:
-        if not (word := printable(piece)):
+    def _take(self, length: int) -> list[Word]:
+        piece, self._unread = self._unread[:length], self._unread[length:]
+        self._offset += length
+        if not (word := printable(_TIME.sub(" ", piece))):
             return []
         word = " " * (bool(self._text) and piece[0].isspace()) + word
         self._text += word
-        return [Word(word, self._offset, self._seconds - self._start)]
-
-    def _close(self, time: float) -> list[Segment]:
-        """A time ends the open segment, and starts the next one."""
-        start, text, self._text = self._start, self._text, ""
-        self._start = end = min(max(time, start), self._seconds)
-        return [Segment(start, end, None, text, self._offset)] if text else []
+        return [Word(word, self._offset, self._seconds)]
 
 
 class WhisperAdapter(PassAdapter):
     tokens_per_second = 5
-    early_end_s = 1
+    writes_times = False
     fills_passes = True
     stock_takes_hotwords = False
 
@@ -121,16 +109,10 @@ class WhisperAdapter(PassAdapter):
         params = SpeechToTextParams(audio, self.stt_config, self.config)
         params.language = self.check_language(options.language)
         params.request_prompt = _context(options)
-        prompt = self.model_cls.get_generation_prompt(params)
-        text = cast(dict, prompt)["decoder_prompt"]
-        text["prompt"] = text["prompt"].removesuffix("<|notimestamps|>") + "<|0.00|>"
-        return prompt
+        return self.model_cls.get_generation_prompt(params)
 
     def make_parser(self, seconds: float) -> WhisperParser:
         return WhisperParser(seconds)
-
-    def open_answer(self, segment: Segment) -> str:
-        return f" {segment.text}"
 
     async def detect_language(self, engine: Engine, audio: np.ndarray) -> str:
         if self._is_english_only:

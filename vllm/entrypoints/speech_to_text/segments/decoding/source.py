@@ -8,7 +8,13 @@ and `live` for models that write as they listen. A model's adapter makes one.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+)
 from dataclasses import dataclass
 
 from vllm.exceptions import VLLMValidationError
@@ -61,6 +67,8 @@ class RecordingTask:
     speaker_ids: SpeakerIds
     seconds: float
     """About how much of the recording will be transcribed."""
+    time_words: Callable[[Segment, Window, str | None], Awaitable[Segment]]
+    """Gives a segment of a window its words' times, in a language."""
 
 
 class PassEnd:

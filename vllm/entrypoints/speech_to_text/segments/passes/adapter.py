@@ -37,9 +37,8 @@ class PassAdapter(ABC):
 
     tokens_per_second: ClassVar[float]
     """What the answer takes for ordinary speech."""
-    early_end_s: ClassVar[float] = 60
-    """An answer that ends this long before its audio does has left out the rest,
-    unless that is quiet."""
+    writes_times: ClassVar[bool] = True
+    """If not, its parser gives one segment, which is then divided into sentences."""
     fills_passes: ClassVar[bool] = False
     """Whether a pass has room for any speech, so that windows may be as long."""
     speaker_label: ClassVar[str | None] = None

@@ -41,7 +41,8 @@ _FIRST_SKIP_S, _LONGEST_SKIP_S = 2.0, 30.0
 _MAX_PASSES = 24
 # A turn may last this long beyond the end of a segment that starts later.
 _LONGEST_OVERLAP_S = 60.0
-# What is left of a window is quiet below this share of the window's loudness.
+# An answer that ends this early has left out the rest, unless that is quiet.
+_EARLY_END_S = 60.0
 _QUIET = 0.1
 # A pass asks `max_completion_tokens` for this many times what speech needs, and a
 # few tokens more.
@@ -49,7 +50,7 @@ _TOKEN_MARGIN, _EXTRA_TOKENS = 4, 256
 
 
 @dataclass
-class _Outcome:
+class PassOutcome:
     """How far a pass came, on the recording's clock."""
 
     reached: float
@@ -117,7 +118,7 @@ class WindowDecoder:
         )
 
     async def _run_pass(
-        self, window: Window, carried: Segment | None, outcome: _Outcome
+        self, window: Window, carried: Segment | None, outcome: PassOutcome
     ) -> WindowEvents:
         """Decode `window`, finishing the `carried` segment first."""
         outcome.cut_off = carried
@@ -186,12 +187,12 @@ class WindowDecoder:
         rest = window.between(reached, window.end)
         return (
             reached > window.start + _MIN_PROGRESS_S
-            and rest.duration > self.adapter.early_end_s
+            and rest.duration > _EARLY_END_S
             and rms(rest.audio) > _QUIET * rms(window.audio)
         )
 
     def _plan_next(
-        self, window: Window, outcome: _Outcome, skip_s: float, is_last: bool
+        self, window: Window, outcome: PassOutcome, skip_s: float, is_last: bool
     ) -> tuple[float, bool]:
         """Where the next pass starts, and whether that skips something."""
         cut_off, resume = outcome.cut_off, outcome.reached
@@ -226,7 +227,7 @@ class WindowDecoder:
         skip_s = _FIRST_SKIP_S
         async with self.places or nullcontext():
             for number in range(1, _MAX_PASSES + 1):
-                outcome = _Outcome(window.start)
+                outcome = PassOutcome(window.start)
                 async with aclosing(self._run_pass(window, carried, outcome)) as events:
                     async for event in events:
                         yield event

@@ -33,6 +33,7 @@ from .prediction import read_prediction
 from .recovery import WindowDecoder
 from .references import reference_clip
 from .roll_call import RollCall
+from .untimed import UntimedDecoder
 
 # An hour that is cut at pauses has up to this many windows of five minutes.
 _MAX_PARALLEL_WINDOWS = 14
@@ -135,6 +136,8 @@ class PassSource(SegmentSource):
             get_metrics().loop_retries.labels(task.engine.model_name).inc,
             asyncio.Semaphore(task.plan.parallel_windows),
         )
+        if not self._adapter.writes_times:
+            windows = UntimedDecoder(**vars(windows), time_words=task.time_words)
         drafted = replace(windows, drafter=await self._make_drafter(task))
         return _PassDecoder(task, drafted, await self._make_linker(task, windows))
 

@@ -176,12 +176,11 @@ class Transcriber:
                 references,
                 SpeakerIds(references, options.max_speakers, channels),
                 recording.wanted_seconds,
+                self._word_timer.time_words,
             )
             decoder = await self.source.open(task)
             async with aclosing(
-                Transcription(
-                    task, recording, decoder, self._word_timer, self._executor
-                )
+                Transcription(task, recording, decoder, self._executor)
             ) as transcription:
                 yield transcription
 

@@ -28,7 +28,6 @@ from ..decoding.source import (
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment, TextDelta
 from .admission import AudioAdmission
-from .word_timer import WordTimer
 
 _Events = AsyncGenerator[TextDelta | Segment, None]
 
@@ -50,7 +49,6 @@ class Transcription:
         task: RecordingTask,
         recording: Recording,
         decoder: RecordingDecoder,
-        word_timer: WordTimer,
         executor: Executor | None,
     ) -> None:
         self.request_id = task.engine.request_id
@@ -61,7 +59,6 @@ class Transcription:
         """The finish reason, once the events have ended, or else why they did not."""
         self._task = task
         self._decoder = decoder
-        self._word_timer = word_timer
         self._executor = executor
         self._model_name = task.engine.model_name
         self._places = asyncio.Semaphore(
@@ -164,10 +161,11 @@ class Transcription:
         self, window: Window, events: AsyncIterator[WindowEvent]
     ) -> _Events:
         """Give a window's segments their speakers, and their words times."""
+        time_words = self._task.options.time_words
         async for event in self._decoder.name_speakers(events, window):
-            if isinstance(event, Segment) and self._task.options.time_words:
+            if isinstance(event, Segment) and time_words and not event.words:
                 language = self.result.language
-                yield await self._word_timer.time_words(event, window, language)
+                yield await self._task.time_words(event, window, language)
             elif not isinstance(event, PassEnd):
                 yield event
         metrics = get_metrics()
