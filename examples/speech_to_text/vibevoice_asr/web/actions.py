@@ -80,7 +80,8 @@ class Actions:
         path = Path(file)
         run = {"run": uuid.uuid4().hex, "name": path.name, "done": True}
         try:
-            transcript = to_browser(SavedTranscript.load(path))
+            # The upload is a copy, so the recording's path does not start from it.
+            transcript = to_browser(SavedTranscript.from_json(path.read_bytes()))
         except ValueError as error:
             return run | {"error": f"{path.name}: {error}"}
         return run | {"transcript": transcript, "whole": True, "saved": True}

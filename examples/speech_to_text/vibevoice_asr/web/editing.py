@@ -41,6 +41,7 @@ def to_browser(transcript: SavedTranscript) -> Json:
         "finish_reason": transcript.finish_reason,
         "warnings": [asdict(warning) for warning in transcript.warnings],
         "usage": {"seconds": transcript.transcribed_seconds},
+        "recording": transcript.recording and transcript.recording.to_dict(),
     }
 
 

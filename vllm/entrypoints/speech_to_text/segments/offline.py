@@ -21,6 +21,7 @@ from vllm.utils import random_uuid
 from ..transcription.protocol import TranscriptionRequest
 from .audio.recording import SamplesFile
 from .decoding.engine import Engine, Outputs
+from .formats.recording_file import RecordingFile
 from .options import TranscriptionOptions
 from .pipeline.bounded import as_finished
 from .pipeline.transcriber import Transcriber
@@ -123,12 +124,16 @@ class OfflineTranscriber:
             self._generate,
             count_requests=self._llm.llm_engine.get_num_unfinished_requests,
         )
+        recording = None
+        # A pipe can be read only once.
+        if isinstance(audio, Path | str) and Path(audio).is_file():
+            recording = await asyncio.to_thread(RecordingFile.of, audio)
         with self._open(audio) as file:
             name = str(getattr(file, "name", ""))
             async with self._transcriber.transcribe(
                 engine, options, file, name
             ) as work:
-                return SavedTranscript(**vars(await work.finish()))
+                return SavedTranscript(**vars(await work.finish()), recording=recording)
 
     def _make_options(self, options: dict[str, Any]) -> TranscriptionOptions:
         """What is not given has the value that it has in a request."""

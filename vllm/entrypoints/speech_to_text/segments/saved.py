@@ -20,6 +20,7 @@ from .formats.cues import CueStyle
 from .formats.diarized import FORMAT_VERSION, to_diarized
 from .formats.paragraphs import to_paragraphs
 from .formats.protocol import TokenLogprob
+from .formats.recording_file import RecordingFile
 from .formats.subtitles import to_srt, to_vtt
 from .transcript.result import TranscriptionResult
 from .transcript.retiming import StoredWord, attach_words
@@ -70,6 +71,7 @@ class _File(BaseModel):
     finish_reason: FinishReason = "stop"
     warnings: list[AudioWarning] = []
     usage: _Usage = _Usage()
+    recording: RecordingFile | None = None
 
 
 def _letters(*texts: str) -> str:
@@ -102,6 +104,9 @@ def write_whole(path: Path, text: str) -> None:
 @dataclass
 class SavedTranscript(TranscriptionResult):
     """A result that needs neither the model nor the audio any more."""
+
+    recording: RecordingFile | None = None
+    """The file that it was made from, if that is known."""
 
     @classmethod
     def from_dict(cls, answer: Any) -> Self:
@@ -150,6 +155,7 @@ class SavedTranscript(TranscriptionResult):
                 _warnings=file.warnings,
                 known_speaker_names=file.known_speaker_names or [],
                 transcribed_seconds=file.usage.seconds,
+                recording=file.recording,
             )
             for segment in segments:
                 transcript.add(segment)
@@ -168,12 +174,21 @@ class SavedTranscript(TranscriptionResult):
         return transcript
 
     @classmethod
-    def load(cls, path: Path | str) -> Self:
+    def from_json(cls, content: bytes | str) -> Self:
         try:
-            answer = json.loads(Path(path).read_bytes())
+            answer = json.loads(content)
         except ValueError as error:
             raise ValueError(f"The file is not JSON in UTF-8: {error}.") from None
         return cls.from_dict(answer)
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        """Read a file. The recording's path is taken to start from its folder."""
+        path = Path(path)
+        transcript = cls.from_json(path.read_bytes())
+        if transcript.recording:
+            transcript.recording = transcript.recording.found_from(path.parent)
+        return transcript
 
     @property
     def speakers(self) -> list[str]:
@@ -201,9 +216,10 @@ class SavedTranscript(TranscriptionResult):
             self, segments=segments, known_speaker_names=list(dict.fromkeys(known))
         )
 
-    def format(self, format: str, **style: Any) -> str:
+    def format(self, format: str, folder: Path | None = None, **style: Any) -> str:
         """The transcript in one of `FORMATS`, as a server would write it.
 
+        `folder` is where the file will lie, for the way from there to the recording.
         `style` takes `max_line_width`, `max_line_count`, `speaker_labels` and
         `language`.
         """
@@ -213,7 +229,11 @@ class SavedTranscript(TranscriptionResult):
             case "json":
                 has_words = all(segment.words for segment in self.segments)
                 answer = to_diarized(self, has_words, bool(self.tokens)).model_dump()
-                return json.dumps(answer, ensure_ascii=False, indent=1) + "\n"
+                if self.recording:
+                    answer["recording"] = self.recording.to_dict(folder)
+                text = json.dumps(answer, ensure_ascii=False, indent=1) + "\n"
+                # A file's name need not be UTF-8, and JSON has escapes for that.
+                return text.encode(errors="backslashreplace").decode()
             case "txt":
                 return (
                     to_paragraphs(self.segments, cues)
@@ -229,4 +249,4 @@ class SavedTranscript(TranscriptionResult):
     def save(self, path: Path | str, **style: Any) -> None:
         """Write the format that the path's extension names."""
         path = Path(path)
-        write_whole(path, self.format(path.suffix[1:].lower(), **style))
+        write_whole(path, self.format(path.suffix[1:].lower(), path.parent, **style))

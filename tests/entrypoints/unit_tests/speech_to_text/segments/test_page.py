@@ -53,6 +53,12 @@ def test_a_transcript_comes_back_from_the_browser_unchanged(format):
     assert editing.export(sent, format) == saved.format(format)
 
 
+def test_the_recording_comes_back_from_the_browser(actions):
+    path = SAVED.with_name("version_1_recording.json")
+    sent = json.loads(json.dumps(actions.open(str(path))["transcript"]))
+    assert json.loads(editing.export(sent, "json")) == json.loads(path.read_bytes())
+
+
 def test_a_corrected_word_keeps_its_time_and_is_no_longer_doubtful(transcript):
     (segment,) = editing.correct(transcript["segments"][0], "Hello\nAda.")
     assert segment["text"] == "Hello Ada."

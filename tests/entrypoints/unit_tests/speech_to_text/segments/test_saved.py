@@ -3,16 +3,21 @@
 """A saved transcript opens again, and the edits that people make to it count."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 
+from vllm.entrypoints.speech_to_text.segments.formats.recording_file import (
+    RecordingFile,
+)
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 
 pytestmark = pytest.mark.skip_global_cleanup
 
 # Users have such files. Never change this one: add another for a new version.
 VERSION_1 = Path(__file__).with_name("saved") / "version_1.json"
+WITH_RECORDING = VERSION_1.with_name("version_1_recording.json")
 
 
 @pytest.fixture
@@ -37,6 +42,28 @@ def test_version_1_opens_whole(answer):
         "00:00:02,000 --> 00:00:04,000\nAda: Shall we begin, Zoë?"
         in transcript.format("srt")
     )
+
+
+def test_the_recording_is_found_from_wherever_the_transcript_is_saved(tmp_path):
+    for folder in ("audio", "out", "far/away"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "link").symlink_to("far/away")
+    (audio := tmp_path / "audio/talk.wav").write_bytes(b"abc")
+    (saved := tmp_path / "out/talk.json").write_bytes(WITH_RECORDING.read_bytes())
+    transcript = SavedTranscript.load(saved)
+    assert transcript.recording == RecordingFile.of(audio)
+    written = transcript.format("json", saved.parent)
+    assert json.loads(written) == json.loads(saved.read_bytes())
+
+    transcript.rename({0: "Ada"}).save(copy := tmp_path / "link/talk.json")
+    assert json.loads(copy.read_bytes())["recording"]["path"] == "../../audio/talk.wav"
+    assert SavedTranscript.load(copy).recording == transcript.recording
+
+
+def test_a_recordings_name_need_not_be_utf_8(tmp_path):
+    (audio := tmp_path / os.fsdecode(b"caf\xe9.wav")).write_bytes(b"abc")
+    SavedTranscript(recording=RecordingFile.of(audio)).save(tmp_path / "a.json")
+    assert SavedTranscript.load(tmp_path / "a.json").recording.path == audio
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
