@@ -369,7 +369,7 @@ BAD = [
     (known(VOICE, names=["A\0da"]), "known_speaker_names must be free of control"),
     (known(VOICE, names=["A\u202eda"]), "known_speaker_names must be free of control"),
     (known(VOICE, names=["A" * 65]), "known_speaker_names must each"),
-    (known(*[VOICE] * 17, names="abcdefghijklmnopq"), "known_speaker_names takes"),
+    (known(*[VOICE] * 101, names=map(str, range(101))), "known_speaker_names takes"),
     (known("ada.wav"), "known_speaker_references must be data URLs"),
     (known("data:audio/wav;base64,"), "known_speaker_references cannot be read"),
     (known(VOICE[:RATE]), "known_speaker_references must last 2 to 10 s"),

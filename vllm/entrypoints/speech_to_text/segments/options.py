@@ -31,7 +31,7 @@ MIN_LINE_WIDTH = 8
 MAX_NAME_CHARACTERS = 64
 # About five hours of a saved transcript with its words.
 MAX_PREDICTION_CHARACTERS = 8_000_000
-_MAX_KNOWN_SPEAKERS = 16
+_MAX_KNOWN_SPEAKERS = 100
 
 
 def _join(words: str | list[str] | None) -> str | None:
