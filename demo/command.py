@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The command line of both demos."""
+"""The command line of the demos."""
 
 import argparse
 import signal
@@ -19,7 +19,7 @@ and says nothing about the real model's accuracy. To make a clip that it knows:
 """
 
 
-def _parse_arguments(
+def parse_arguments(
     miniature: Path, notice: str, prog: str, description: str | None
 ) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog=prog, description=description)
@@ -42,7 +42,7 @@ def run(
     description: str | None,
 ) -> None:
     """Start a server for `show`, which also gets the model's name and the recording."""
-    args = _parse_arguments(miniature, notice, prog, description)
+    args = parse_arguments(miniature, notice, prog, description)
     # Leave by an exception, so that the server is stopped.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))

@@ -33,10 +33,13 @@ def assert_all_stop(processes):
 def test_prints_who_said_what_and_when_and_stops_the_server(module):
     env = {**os.environ, "HF_HUB_OFFLINE": "1"}
     command = [sys.executable, "-m", module]
-    demo = psutil.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    demo = psutil.Popen(command, text=True, env=env, **pipes)
     assert_all_stop(descendants_while(demo, lambda seen: True))
     output = demo.stdout.read()
     assert demo.wait() == 0
+    progress = re.compile(r"Starting the engine|[\d:]+ of [\d:]+ of audio|Files: ")
+    assert [line for line in demo.stderr if not progress.match(line)] == []
     assert "says nothing about the real model's accuracy" in output
     (sample,) = accuracy.load_clips(accuracy.HELD_OUT.with_name("sample.json")).values()
     assert re.findall(r"\[00:00:0\d\] Speaker (\d): (.*)", output) == [

@@ -23,6 +23,7 @@ _ENGINE_DEFAULTS = {
     # With no time to clean up, the engine's end prints warnings about leaks.
     "shutdown_timeout": 10,
     "disable_log_stats": True,
+    "use_tqdm_on_load": False,
 }
 
 # Each of these options is a flag, and a request field of the same name.

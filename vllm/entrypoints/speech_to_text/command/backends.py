@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import openai
+import transformers
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.api_server.entry import (
     build_async_engine_client_from_engine_args,
@@ -83,6 +84,9 @@ def _children_ignore_ctrl_c() -> Iterator[None]:
 async def own_engine(
     args: argparse.Namespace, fields: dict[str, Any]
 ) -> AsyncIterator[Backend]:
+    if args.log_level == "ERROR":
+        # Transformers logs by itself, and warns of harmless settings in checkpoints.
+        transformers.logging.set_verbosity_error()
     args.model = args.model or DEFAULT_MODEL
     if args.prediction and args.speculative_config is None:
         args.speculative_config = {"method": "prediction"}
