@@ -20,7 +20,7 @@ from .server import CPU_ENV, SMALL, serve
 
 FLAGS = (*SMALL, "--dtype=float32", "--served-model-name=m", "--max-num-seqs=4")
 ROUTE = "/v1/audio/transcriptions"
-KEY = "secret"
+KEY, OTHER_KEY = "first-secret", "second-secret"
 CLIP = encode(sound(3 * RATE))
 MINUTE = encode(sound(60 * RATE))
 # The model answers this at such length that a job is still running when it is wanted.
@@ -57,7 +57,7 @@ class Api(httpx.Client):
 
 def serve_jobs(checkpoint, folder, *flags, **env):
     env["VLLM_TRANSCRIPTION_STORE"] = str(folder)
-    return serve(checkpoint, *FLAGS, f"--api-key={KEY}", *flags, env=env)
+    return serve(checkpoint, *FLAGS, *flags, "--api-key", KEY, OTHER_KEY, env=env)
 
 
 def running(server):
@@ -181,6 +181,17 @@ def test_the_same_key_gives_the_same_job(api):
     assert api.upload(CLIP, headers, hotwords="other").status_code == 422
     assert api.delete(id).json()["deleted"]
     assert api.submit(headers=headers) != id
+
+
+def test_a_key_belongs_to_its_api_key(api, store):
+    mine = {"Idempotency-Key": "meeting 2"}
+    theirs = mine | {"Authorization": f"Bearer {OTHER_KEY}"}
+    ids = [api.submit(headers=headers) for headers in (mine, theirs, mine, theirs)]
+    assert ids[0] == ids[2] != ids[1] == ids[3]
+    for id in ids:
+        api.wait_for(id, "completed")
+    for path in store.glob("jobs.sqlite*"):
+        assert b"secret" not in path.read_bytes()
 
 
 def test_jobs_leave_room_and_stopping_them_frees_the_engine(api, jobs_server, store):

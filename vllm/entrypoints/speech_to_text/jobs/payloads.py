@@ -3,6 +3,7 @@
 """Turns a transcription request into what is stored, and that into an answer."""
 
 import hashlib
+import hmac
 import json
 from typing import Any, BinaryIO, cast
 
@@ -47,6 +48,13 @@ def load_request(stored: bytes, audio: BinaryIO) -> TranscriptionRequest:
     fields = json.loads(stored)
     fields["file"] = UploadFile(audio, filename=fields["file"])
     return TranscriptionRequest.model_validate(fields)
+
+
+def idempotency_keys(key: str, authorization: str) -> tuple[str, str]:
+    """What is stored for a key: with the API key that owns it, and with no owner."""
+    api_key = authorization.partition(" ")[2]
+    owned = hmac.new(api_key.encode(), key.encode(), "sha256")
+    return owned.hexdigest(), hashlib.sha256(key.encode()).hexdigest()
 
 
 def fingerprint(stored: bytes, audio: BinaryIO) -> str:

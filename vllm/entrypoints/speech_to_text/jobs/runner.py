@@ -3,7 +3,6 @@
 """Accepts jobs into the store, and runs the store's jobs on this server's engine."""
 
 import asyncio
-import hashlib
 import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -107,9 +106,10 @@ class JobRunner:
         recording = await self._serving.transcriber.check(
             engine, options, audio, request.file.filename
         )
-        key = fingerprint = None
+        key = ownerless_key = fingerprint = None
         if header := raw.headers.get("idempotency-key"):
-            key = hashlib.sha256(header.encode()).hexdigest()
+            authorization = raw.headers.get("authorization", "")
+            key, ownerless_key = payloads.idempotency_keys(header, authorization)
             fingerprint = await run_in_threadpool(payloads.fingerprint, stored, audio)
         upload = Upload(
             audio,
@@ -120,6 +120,7 @@ class JobRunner:
             payloads.answer_fields(request),
             key,
             fingerprint,
+            ownerless_key,
         )
         job = await use_store(self._store.add, upload)
         self._may_start.set()

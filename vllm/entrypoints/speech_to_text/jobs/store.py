@@ -9,6 +9,8 @@
 Whoever uploads or runs a job holds a lock on its audio. The kernel frees that lock
 when a process dies, which is how the others know. A row is written before its files
 and deleted after them, so a crash leaves no file that nobody knows of.
+
+The statements keep to SQLite 3.26 without extensions, which is what RHEL 8 has.
 """
 
 import errno
@@ -29,10 +31,13 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from fastapi.concurrency import run_in_threadpool
 from vllm.exceptions import GracefulHTTPError
+from vllm.logger import init_logger
 
 from vllm.entrypoints.launchers.utils.whole_file import replacing
 
 from .protocol import NO_SUCH_JOB, Job, JobError
+
+logger = init_logger(__name__)
 
 _T = TypeVar("_T")
 
@@ -91,6 +96,8 @@ class Upload:
     idempotency_key: str | None = None
     fingerprint: str | None = None
     """Tells whether an upload with the same key is the same upload."""
+    ownerless_key: str | None = None
+    """The key as it is in rows from before keys belonged to an API key."""
 
 
 class Claim(NamedTuple):
@@ -113,6 +120,24 @@ def _sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _make_private(folder: Path) -> None:
+    """Shut other users out of a store, however its folder was made or copied."""
+    own = [*folder.glob("jobs.sqlite*"), *folder.glob("job_" + "[0-9a-f]" * 32)]
+    # Closing a folder such as /tmp would take other people's files from them.
+    if set(folder.iterdir()) <= {*own, folder / "lost+found"}:
+        own.append(folder)
+    for path in own:
+        # Only its owner may change a mode, and another server may remove a job.
+        with suppress(PermissionError, FileNotFoundError):
+            path.chmod(0o700 if path.is_dir() else 0o600)
+    if folder.stat().st_mode & 0o077:
+        logger.warning(
+            "Other users can list the ids of jobs in %s. Give the store a folder of "
+            "its own, which belongs to the server's user.",
+            folder,
+        )
 
 
 def _not_found() -> GracefulHTTPError:
@@ -142,6 +167,9 @@ class JobStore:
     def __init__(self, folder: Path, max_bytes: float, keep_s: float) -> None:
         self._folder, self._max_bytes, self._keep_s = folder, max_bytes, keep_s
         folder.mkdir(0o700, parents=True, exist_ok=True)
+        # SQLite gives its journal the mode of the database.
+        (folder / "jobs.sqlite").touch(0o600)
+        _make_private(folder)
         with self._transaction() as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -243,8 +271,8 @@ class JobStore:
     def _check_room(self, db: sqlite3.Connection, size: int) -> None:
         stored, promised = db.execute(
             """SELECT total(input_bytes + transcript_bytes),
-            total(input_bytes) FILTER (WHERE status = 'uploading')
-            + total(transcript_bytes) FILTER (WHERE expires_at IS NULL) FROM jobs"""
+            total(input_bytes * (status = 'uploading'))
+            + total(transcript_bytes * (expires_at IS NULL)) FROM jobs"""
         ).fetchone()
         if stored + size > self._max_bytes:
             cause = "its store is full (VLLM_TRANSCRIPTION_STORE_GB)"
@@ -259,6 +287,12 @@ class JobStore:
         )
 
     def _earlier(self, db: sqlite3.Connection, upload: Upload) -> Job | None:
+        # A job that has no owner goes to the first who sends the very same upload.
+        db.execute(
+            """UPDATE OR IGNORE jobs SET idempotency_key = ?
+            WHERE idempotency_key = ? AND fingerprint = ?""",
+            (upload.idempotency_key, upload.ownerless_key, upload.fingerprint),
+        )
         query = "SELECT * FROM jobs WHERE idempotency_key = ?"
         row = db.execute(query, [upload.idempotency_key]).fetchone()
         if row and row["fingerprint"] != upload.fingerprint:
@@ -301,7 +335,7 @@ class JobStore:
                     self._remove(db, id)
 
     def _receive(self, id: str, upload: Upload) -> Job:
-        (folder := self._folder / id).mkdir()
+        (folder := self._folder / id).mkdir(0o700)
         with self._lock(id, "xb") as audio:
             upload.audio.seek(0)
             shutil.copyfileobj(upload.audio, audio)
@@ -357,11 +391,10 @@ class JobStore:
     def claim(self, models: Collection[str]) -> Claim | None:
         """The oldest queued job for one of these models, if it may start now."""
         with self._transaction() as db:
+            db.create_function("is_served", 1, models.__contains__)
             row = db.execute(
                 """SELECT id, deaths FROM jobs WHERE status = 'queued'
-                AND (model IS NULL OR model IN (SELECT value FROM json_each(?)))
-                ORDER BY rowid LIMIT 1""",
-                [json.dumps(list(models))],
+                AND (model IS NULL OR is_served(model)) ORDER BY rowid LIMIT 1"""
             ).fetchone()
             if row is None:
                 return None
@@ -447,8 +480,7 @@ class JobStore:
             row = db.execute(
                 """SELECT total(status = 'queued') AS queued,
                 total(status = 'in_progress') AS in_progress,
-                total(duration - seconds_done) FILTER (WHERE expires_at IS NULL)
-                AS seconds_left,
+                total((duration - seconds_done) * (expires_at IS NULL)) AS seconds_left,
                 total(input_bytes + transcript_bytes) AS bytes FROM jobs"""
             ).fetchone()
         return dict(row)

@@ -4,8 +4,11 @@
 
 import asyncio
 import errno
+import hashlib
+import inspect
 import io
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -17,6 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import regex as re
 from vllm.exceptions import GracefulHTTPError
 
 from vllm.entrypoints.speech_to_text.jobs import payloads
@@ -111,6 +115,52 @@ def test_uploads_with_one_key_are_one_job(store, tmp_path):
     assert len({job.id for job in jobs}) == 1
     assert files(tmp_path) == ["audio", "request"]
     assert status_of(store.add, upload(**same | {"fingerprint": "b"})) == 422
+
+
+def sent_with(authorization, fingerprint="a"):
+    key, ownerless = payloads.idempotency_keys("key", authorization)
+    return upload(idempotency_key=key, ownerless_key=ownerless, fingerprint=fingerprint)
+
+
+def test_a_key_belongs_to_its_api_key(store):
+    ids = [store.add(sent_with(who)).id for who in ("", "Bearer ada", "Bearer bob")]
+    assert len(set(ids)) == 3
+    assert store.add(sent_with("bearer ada")).id == ids[1]
+    assert store.add(sent_with("Bearer eve", fingerprint="b")).id not in ids
+
+
+def test_a_key_that_was_stored_with_no_owner_finds_its_job_once(store):
+    key = hashlib.sha256(b"key").hexdigest()
+    old = store.add(upload(idempotency_key=key, fingerprint="a"))
+    assert store.add(sent_with("Bearer eve", fingerprint="b")).id != old.id
+    assert store.add(sent_with("Bearer ada")).id == old.id
+    assert store.add(sent_with("Bearer bob")).id != old.id
+    assert store.add(sent_with("Bearer ada")).id == old.id
+
+
+@pytest.mark.parametrize("folder_is", ["new", "empty", "an old store", "shared"])
+def test_other_users_can_read_nothing(tmp_path, request, caplog_vllm, folder_is):
+    umask = os.umask(0)
+    request.addfinalizer(lambda: os.umask(umask))
+    folder = tmp_path / "store"
+    if folder_is == "an old store":
+        shutil.copytree(Path(__file__).with_name("version_1"), folder)
+    elif folder_is != "new":
+        folder.mkdir()
+    if folder_is == "shared":
+        (folder / "job_notes").mkdir()
+
+    JobStore(folder, 1e9, DAY).add(upload())
+    paths = [folder, *folder.iterdir()]
+    is_open = {path.name for path in paths if path.stat().st_mode & 0o077}
+    assert is_open == ({"store", "job_notes"} if folder_is == "shared" else set())
+    assert ("can list the ids" in caplog_vllm.text) == (folder_is == "shared")
+
+
+def test_statements_keep_to_sqlite_3_26():
+    source = Path(inspect.getfile(JobStore)).read_text()
+    newer = r"FILTER|RETURNING|STRICT|NULLS |DROP COLUMN|->>|\b(json_\w+|iif)\("
+    assert not re.search(newer, source)
 
 
 def test_each_job_goes_to_one_server(tmp_path):
