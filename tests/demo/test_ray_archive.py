@@ -4,6 +4,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -16,16 +17,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import unquote, urlsplit
 
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from demo.accuracy import HELD_OUT
 from vllm import envs
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
-
-pytestmark = pytest.mark.slow_test
 
 EXAMPLE = (
     Path(__file__).parents[2] / "examples/speech_to_text/vibevoice_asr/ray_archive.py"
@@ -40,6 +42,8 @@ FLAGS = [
     "--gpu-memory-utilization=0.15",
 ]
 PATIENCE_S = 600
+NAMES = ["take #1.wav", "why?.wav", "50%.wav", "a%20b.wav", "a b.wav", "[é].wav"]
+NAMES += ["is?x=1.wav"]
 # Not `ray start`, which reports to Ray's server that usage statistics are off.
 HEAD = """
 import os, pathlib, ray, sys
@@ -162,11 +166,78 @@ def read_rows(output):
     return [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]
 
 
+@pytest.fixture(scope="module")
+def example():
+    return SimpleNamespace(**runpy.run_path(str(EXAMPLE)))
+
+
+def read_listed(example, manifest):
+    located = map(example.locate, example.read_manifest(manifest))
+    return [fs.open_input_stream(path).read().decode() for fs, path in located]
+
+
+@pytest.mark.parametrize("scheme", ["", "file://", "fsspec+file://"])
+def test_names_count_as_they_are_written(example, tmp_path, scheme):
+    (folder := tmp_path / "100% [a] #1?").mkdir()
+    (folder / "again").mkdir()
+    for name in NAMES:
+        (folder / name).write_text(name)
+        (folder / "again" / name).write_text(name)
+    lines = [*NAMES, *(f"{scheme}{folder}/again/{name}" for name in NAMES)]
+    (folder / "list.txt").write_text("\n".join(lines))
+    assert read_listed(example, f"{scheme}{folder}/list.txt") == 2 * NAMES
+
+
+def test_a_manifest_on_a_web_server_names_its_neighbours(example, tmp_path):
+    for name in NAMES:
+        (tmp_path / name).write_text(name)
+    (tmp_path / "list.txt").write_text("\n".join(NAMES))
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"fsspec+http://127.0.0.1:{server.server_port}/list.txt?signed=1"
+        try:
+            assert read_listed(example, url) == NAMES
+        finally:
+            server.shutdown()
+
+
+def test_a_uri_may_have_escapes(example, tmp_path):
+    (path := tmp_path / "café #1.wav").touch()
+    assert example.locate(path.as_uri())[1] == str(path)
+
+
+@pytest.mark.parametrize("query", ["", "?region=eu-west-1&endpoint_override=a:9000"])
+def test_a_uri_keeps_its_options(example, monkeypatch, query):
+    # A real S3 file system would ask the network for its region and credentials.
+    stub = SimpleNamespace(from_uri=lambda uri: (urlsplit(uri), ""))
+    monkeypatch.setitem(example.locate.__globals__, "FileSystem", stub)
+    for name in NAMES[:-1]:
+        uri, _ = example.locate(f"s3://bucket/{name}{query}")
+        assert (unquote(uri.path), uri.query) == (f"/{name}", query[1:])
+
+
+@pytest.mark.parametrize("reason", [None, "repetition"])
+def test_a_run_fails_while_a_listed_recording_lacks_text(example, tmp_path, reason):
+    rows = [{"path": "/a", "finish_reason": "stop"}]
+    rows += [{"path": "/b", "finish_reason": reason}]
+    (output := tmp_path / "out #1 [50%]?").mkdir()
+    pq.write_table(pa.Table.from_pylist(rows, example.SCHEMA), output / "done.parquet")
+    manifest = tmp_path / "list.txt"
+    args = SimpleNamespace(manifest=str(manifest), output=f"file://{output}")
+    manifest.write_text("/a\n")
+    example.main(args, [])
+    manifest.write_text("/a\n/b\n")
+    with pytest.raises(SystemExit, match="1 of 2 recordings failed .* /b"):
+        example.main(args, [])
+
+
+@pytest.mark.slow_test
 def test_each_file_is_in_the_output_once(miniature, clips, tmp_path):
     manifest, output = tmp_path / "manifest.txt", tmp_path / "output"
     bad, missing = tmp_path / "bad.wav", tmp_path / "missing.wav"
     bad.write_text("These are notes, and no recording.")
-    odd = Path(shutil.copy(HELD_OUT / "turns-1a.flac", tmp_path / "café 1.flac"))
+    odd = Path(shutil.copy(HELD_OUT / "turns-1a.flac", tmp_path / "café [#1] 5%?.flac"))
 
     def local(name):
         return str(HELD_OUT / f"turns-{name}.flac")
@@ -216,14 +287,14 @@ def test_each_file_is_in_the_output_once(miniature, clips, tmp_path):
         (output / ".done-0.part").write_text("A write that was cut off")
         before, requests = files(), len(ports["turns-2a.flac"])
         paths = [*first, *last, local("3b")]
-        assert run([*paths, odd.name, local("3b")]).wait(PATIENCE_S) == 0
+        assert run([*paths, odd.name, local("3b")]).wait(PATIENCE_S) == 1
         assert saved() == sorted(paths)
         assert before.items() < files().items()
         assert len(ports["turns-2a.flac"]) == requests
         wait_for(lambda: not cluster.engines())
 
         before = files()
-        assert run(paths).wait(PATIENCE_S) == 0
+        assert run(paths).wait(PATIENCE_S) == 1
         assert files() == before
 
     rows = {row["path"]: row for row in pq.read_table(output).to_pylist()}

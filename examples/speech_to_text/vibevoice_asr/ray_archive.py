@@ -6,25 +6,25 @@
     python ray_archive.py --manifest paths.txt --output s3://bucket/transcripts
 
 Other flags go to vLLM's engine. A second run does only what the output lacks.
+The exit status is 1 while a recording of the manifest has failed or is incomplete.
 """
 
-import argparse
 import json
 import math
 import os
 import shutil
-import string
 import tempfile
 import uuid
+from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import ray
-from pyarrow.fs import FileSystem
+from pyarrow.fs import FileSystem, FileType, LocalFileSystem
 
 SCHEMA = pa.schema(
     {
@@ -38,16 +38,36 @@ SCHEMA = pa.schema(
 
 
 def locate(path: str) -> tuple[FileSystem, str]:
-    uri = quote(path, string.punctuation) if "://" in path else os.path.abspath(path)
-    return FileSystem.from_uri(uri)
+    """Names count as they are written, with any `#`, `?`, `%` or `[` in them."""
+    scheme, is_uri, rest = path.partition("://")
+    if not is_uri:
+        return LocalFileSystem(), os.path.abspath(path)
+    if scheme == "hf" or scheme.startswith("fsspec+"):  # PyArrow does not parse these.
+        return FileSystem.from_uri(path)
+    # PyArrow takes a file system's options from a query, such as `?region=eu-west-1`.
+    head, mark, query = rest.rpartition("?")
+    option, has_value, _ = query.partition("=")
+    if scheme == "file" or not (mark and has_value and option.isidentifier()):
+        head, mark, query = rest, "", ""
+    host, slash, key = head.partition("/")
+    fs, name = FileSystem.from_uri(f"{scheme}://{host}{slash}{quote(key)}{mark}{query}")
+
+    def exists(name: str) -> bool:
+        return fs.get_file_info(name).type != FileType.NotFound
+
+    # A program may have written the URI, with escapes such as `%20`.
+    if (decoded := unquote(name)) != name and not exists(name) and exists(decoded):
+        return fs, decoded
+    return fs, name
 
 
 class Transcribe:
     def __init__(self, flags: list[str], options: dict[str, Any]) -> None:
         # Only workers import vLLM, so the driver's node needs neither it nor a GPU.
+        from vllm.utils.argparse_utils import FlexibleArgumentParser
+
         from vllm import LLM, EngineArgs
         from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
-        from vllm.utils.argparse_utils import FlexibleArgumentParser
 
         parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
         parser.set_defaults(model="microsoft/VibeVoice-ASR")
@@ -65,9 +85,9 @@ class Transcribe:
             for row in rows:
                 # Decoders seek, so they get a local copy. No crash leaves it behind.
                 file: Any = stack.enter_context(tempfile.TemporaryFile())
-                file.raw.name = row["path"]
                 try:
                     fs, path = locate(row["path"])
+                    file.raw.name = path
                     with fs.open_input_stream(path, compression=None) as source:
                         shutil.copyfileobj(source, file, 2**24)
                     file.seek(0)
@@ -91,22 +111,26 @@ def read_manifest(manifest: str) -> list[str]:
     with fs.open_input_stream(path) as file:
         lines = filter(None, file.read().decode("utf-8-sig").splitlines())
     folder = os.path.dirname(manifest if "://" in manifest else path)
-    paths = (line if "://" in line else os.path.join(folder, line) for line in lines)
+    # A web server gets a URL, in which these characters would mean something else.
+    reserved = "#?%" if manifest.startswith("fsspec+http") else ""
+    escapes = {ord(character): quote(character) for character in reserved}
+    paths = (
+        line if "://" in line else os.path.join(folder, line.translate(escapes))
+        for line in lines
+    )
     return list(dict.fromkeys(paths))
 
 
-def main(args: argparse.Namespace, flags: list[str]) -> None:
-    paths = read_manifest(args.manifest)
-    # The output is its own checkpoint, so the two cannot disagree after a crash.
-    fs, output = locate(args.output)
-    fs.create_dir(output)
+def read_outcomes(fs: FileSystem, output: str) -> dict[str, str | None]:
+    """The `finish_reason` of each path in the output. It is None after an error."""
     saved = pyarrow.dataset.dataset(output, SCHEMA, filesystem=fs)
-    done = set(saved.to_table(columns=["path"])["path"].to_pylist())
-    todo = [path for path in paths if path not in done]
-    print(f"{len(todo)} of {len(paths)} recordings are left to do.", flush=True)
-    if not todo:
-        return
+    columns = saved.to_table(columns=["path", "finish_reason"]).to_pydict()
+    return dict(zip(columns["path"], columns["finish_reason"]))
 
+
+def transcribe(
+    todo: list[str], fs: FileSystem, output: str, args: Namespace, flags: list[str]
+) -> None:
     ray.init()
     gpus = ray.cluster_resources().get("GPU", 0)
     engines = args.engines or int(gpus and gpus // (args.gpus_per_engine or 1))
@@ -144,8 +168,26 @@ def main(args: argparse.Namespace, flags: list[str]) -> None:
                 fs.move(partial, f"{output}/{name}.parquet")
 
 
+def main(args: Namespace, flags: list[str]) -> None:
+    paths = read_manifest(args.manifest)
+    # The output is its own checkpoint, so the two cannot disagree after a crash.
+    fs, output = locate(args.output)
+    fs.create_dir(output)
+    outcomes = read_outcomes(fs, output)
+    todo = [path for path in paths if path not in outcomes]
+    print(f"{len(todo)} of {len(paths)} recordings are left to do.", flush=True)
+    if todo:
+        transcribe(todo, fs, output, args, flags)
+        outcomes = read_outcomes(fs, output)
+    if bad := [path for path in paths if outcomes.get(path) != "stop"]:
+        raise SystemExit(
+            f"{len(bad)} of {len(paths)} recordings failed or are incomplete, such as "
+            f"{bad[0]}. The output's `error` and `finish_reason` say why."
+        )
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--manifest", required=True, help="a text file with a path or URI on each line")
     add("--output", required=True, help="a folder or URI for the Parquet files")
