@@ -11,13 +11,13 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pybase64
 import pytest
-
 from vllm.connections import HTTPConnection, MediaRequestDownloadBudget
 from vllm.exceptions import VLLMValidationError
+from vllm.multimodal.media.base import MediaDecodedBudget
+
 from vllm.multimodal.media import MediaConnector, audio_limits
 from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
 from vllm.multimodal.media.audio_stream import AudioReadCancelledError
-from vllm.multimodal.media.base import MediaDecodedBudget
 
 from .audio_files import save
 
@@ -139,6 +139,7 @@ def test_headerless_audio_goes_by_its_url(tmp_path):
     for url in (
         (tmp_path / "call.ulaw").as_uri(),
         f"data:audio/PCMU;base64,{pybase64.b64encode(data).decode()}",
+        f"data:audio/x-mulaw;base64,{pybase64.b64encode(data).decode()}",
     ):
         assert len(connector.fetch_audio(url)[0]) == 16000
 

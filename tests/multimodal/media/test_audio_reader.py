@@ -14,8 +14,8 @@ import av
 import numpy as np
 import pytest
 import soundfile
-
 from vllm.exceptions import VLLMValidationError
+
 from vllm.multimodal.media.audio_stream import AudioReadCancelledError, AudioReader
 from vllm.multimodal.media.audio_stream.channels import mix_to_rows
 from vllm.multimodal.media.audio_stream.clock import Piece, place
@@ -339,6 +339,31 @@ def test_silent_track_is_reported_only_if_it_is_the_one_read():
 def test_headerless_formats_go_by_the_name(filename, format, codec, rate):
     data = save(beeps(1, 5), RATE, format, codec, to_rate=rate)
     assert_reads(data, 1, 5, filename=filename)
+
+
+@pytest.mark.parametrize("name", ["flac", "mp3", "aac", "ts"])
+def test_capture_from_mid_stream_is_the_same_as_an_upload(tmp_path, name):
+    data = plain(name)[len(plain(name)) // 2 :]
+    (path := tmp_path / f"capture.{name}").write_bytes(data)
+    uploaded, warnings = read(data, filename=path.name)
+    by_path, path_warnings = read(path)
+    assert np.array_equal(uploaded, by_path) and warnings == path_warnings
+    # The second beep starts a second before the end.
+    assert_beeps(uploaded[0], uploaded.shape[1] / RATE - 1)
+
+
+@pytest.mark.parametrize(
+    ("filename", "text"),
+    [
+        ("a.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:6\n#EXTINF:6,\n{}\n#EXT-X-ENDLIST"),
+        ("a.ffconcat", "ffconcat version 1.0\nfile other.ts\n"),
+    ],
+)
+def test_name_lets_no_playlist_read_other_files(tmp_path, monkeypatch, filename, text):
+    monkeypatch.chdir(tmp_path)
+    (other := tmp_path / "other.ts").write_bytes(plain("ts"))
+    with pytest.raises(ValueError, match="not an audio or video file"):
+        read(text.format(other).encode(), filename=filename)
 
 
 def test_multichannel_gives_a_row_for_each_channel():

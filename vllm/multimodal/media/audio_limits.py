@@ -131,7 +131,7 @@ class AudioLimits:
 
         Args:
             source: The file. It is not read until the reader is used.
-            filename: Names the format of a telephone recording with no header.
+            filename: Its extension names the format of a file with no header.
             track: Counts audio tracks from 0. None is the one that a player picks.
             multichannel: Whether each channel gets a row of its own.
             cancelled: Once set, the reader raises `AudioReadCancelledError`.
@@ -148,9 +148,9 @@ class AudioLimits:
             cancelled,
         )
 
-    def measure(self, source: AudioSource) -> float:
+    def measure(self, source: AudioSource, filename: str | None = None) -> float:
         """About the duration. Refuses a long recording before it costs memory."""
-        return self.open(source).measure()
+        return self.open(source, filename=filename).measure()
 
     def decode(self, source: AudioSource) -> np.ndarray:
         """The whole recording in mono."""
@@ -161,6 +161,11 @@ def connector_kwargs(model_cls: type, model_config: "ModelConfig") -> dict[str, 
     """Nothing for other models, whose connector may not know the argument."""
     stated = getattr(model_cls, "get_audio_limits", None)
     return {"audio_limits": stated(model_config)} if stated else {}
+
+
+def get_data_file_name(media_type: str) -> str:
+    """A name for a data URL's content, such as `audio.flac` for `audio/x-flac`."""
+    return "audio." + media_type.lower().partition("/")[2].removeprefix("x-")
 
 
 class LimitedAudioMediaIO(AudioMediaIO):
@@ -187,7 +192,7 @@ class LimitedAudioMediaIO(AudioMediaIO):
 
     def load_base64(self, media_type: str, data: str) -> tuple[np.ndarray, float]:
         self.limits.check_file_size(len(data) * 3 // 4 - data[-2:].count("="))
-        self._filename = media_type.replace("/", ".")
+        self._filename = get_data_file_name(media_type)
         return super().load_base64(media_type, data)
 
     def _load_with_budget(self, source: BytesIO | Path) -> tuple[np.ndarray, float]:

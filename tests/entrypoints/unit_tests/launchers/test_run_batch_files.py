@@ -5,7 +5,6 @@
 from pathlib import Path
 
 import pytest
-
 from vllm.entrypoints.launchers.run_batch import (
     BatchTranscriptionRequest,
     make_transcription_wrapper,
@@ -67,6 +66,12 @@ async def test_data_url_may_have_parameters(media_type):
     data, _ = await upload(f"data:{media_type};base64,c291bmQ=")
 
     assert data == b"sound"
+
+
+async def test_data_url_is_named_for_its_type():
+    _, request = await upload("data:audio/x-flac;rate=8000;base64,c291bmQ=")
+
+    assert request.file.filename == "audio.flac"
 
 
 async def test_fields_reach_the_handler_as_they_were_given():

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlparse
 
 from vllm.multimodal.media import MediaConnector, MediaIO
+from vllm.multimodal.media.audio_limits import get_data_file_name
 
 
 class _UndecodedFileIO(MediaIO[bytes]):
@@ -34,5 +35,6 @@ async def read_file_url(
 
 def get_url_file_name(url: str) -> str:
     """The name to upload a URL's content by, as formats with no header go by it."""
-    path = "" if url[:5].lower() == "data:" else urlparse(url).path
-    return PurePosixPath(unquote(path)).name or "audio.bin"
+    if url[:5].lower() == "data:":
+        return get_data_file_name(url[5 : url.find(";")])
+    return PurePosixPath(unquote(urlparse(url).path)).name or "audio"

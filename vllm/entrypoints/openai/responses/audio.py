@@ -8,12 +8,12 @@ and templating are those of chat.
 
 import mimetypes
 from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
 from typing import Any, Literal, Required
 
 from openai.types.responses import EasyInputMessageParam, ResponseInputContentParam
 from pydantic import TypeAdapter, ValidatorFunctionWrapHandler
 from typing_extensions import TypedDict
-
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers.chat_utils.types import (
     ChatCompletionContentPartAudioParam,
@@ -114,13 +114,22 @@ def _base64_part(audio: object, cached: bool) -> dict[str, Any]:
     return {"type": "input_audio", "input_audio": audio}
 
 
+def _file_audio(data: str, filename: object) -> dict[str, str]:
+    """Data that states no type gets its name's, as a file with no header needs one."""
+    header = _data_url_header(data) or ";base64"
+    has_type = header.lower() not in (f"{t};base64" for t in _UNKNOWN_MEDIA_TYPES)
+    if has_type or not (suffix := PurePosixPath(str(filename)).suffix):
+        return {"data": data}
+    return {"data": data.rpartition(",")[2], "format": suffix[1:]}
+
+
 def _to_chat_part(part: Mapping[str, Any]) -> dict[str, Any]:
     # As in chat, a `uuid` alone stands for audio that the server has cached.
     uuid = part.get("uuid")
     cached = uuid is not None
     if part["type"] == "input_file":
         if data := part.get("file_data"):
-            chat_part = _base64_part({"data": data}, cached)
+            chat_part = _base64_part(_file_audio(data, part.get("filename")), cached)
         else:
             chat_part = _url_part(part["file_url"], cached)
     elif (audio := part.get("input_audio")) is not None:

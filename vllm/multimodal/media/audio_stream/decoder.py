@@ -74,8 +74,9 @@ def open_tracks(
     """
     is_path = isinstance(source, Path | str)
     suffix = PurePath(filename or (str(source) if is_path else "")).suffix.lower()
-    # FFmpeg falls back on a local file's extension if the content tells nothing.
-    name = f"audio{suffix}" if is_path else "audio"
+    # FFmpeg falls back on the extension if the content tells nothing, as when a
+    # capture starts in mid-stream.
+    name = f"audio{suffix}"
 
     with (
         open(source, "rb") if isinstance(source, Path | str) else nullcontext(source)

@@ -6,12 +6,12 @@ import json
 
 import pytest
 from pydantic import ValidationError
-
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.responses.harmony import response_input_to_harmony
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.entrypoints.openai.responses.utils import construct_input_messages
 from vllm.exceptions import VLLMValidationError
+
 from vllm.multimodal.media import MediaConnector
 
 pytestmark = pytest.mark.skip_global_cleanup
@@ -65,8 +65,12 @@ def chat_content(request):
         ),
         (file(file_data=DATA_URL), linked(DATA_URL)),
         (file(file_data=DATA_URL, filename="talk.webm"), linked(DATA_URL)),
-        (file(file_data=OPAQUE_URL, filename="talk.mp3"), linked(OPAQUE_URL)),
-        (file(file_data=DATA, filename="talk.wav"), encoded(data=DATA)),
+        (file(file_data=OPAQUE_URL), linked(OPAQUE_URL)),
+        (
+            file(file_data=OPAQUE_URL, filename="a.mp3"),
+            encoded(data=DATA, format="mp3"),
+        ),
+        (file(file_data=DATA, filename="talk.wav"), encoded(data=DATA, format="wav")),
         (file(file_data=DATA), encoded(data=DATA)),
         (file(file_url=URL), linked(URL)),
     ],
@@ -92,7 +96,7 @@ def test_file_named_as_a_container_is_audio(suffix):
         file(file_data=DATA, filename=f"talk.{suffix}"), file(file_url=url)
     )
 
-    assert chat_content(request) == [encoded(data=DATA), linked(url)]
+    assert chat_content(request) == [encoded(data=DATA, format=suffix), linked(url)]
 
 
 @pytest.mark.parametrize(

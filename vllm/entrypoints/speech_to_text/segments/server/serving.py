@@ -193,6 +193,16 @@ class SegmentServing(OpenAIServingTranscription):
                 with_sse_keep_alive(data, interval), exit_stack.pop_all()
             )
 
+    async def _measure(self, file: BinaryIO, filename: str | None) -> float | None:
+        """The duration, or `None` for a file that would be refused."""
+        loop, measure = asyncio.get_running_loop(), self.transcriber.limits.measure
+        try:
+            return await loop.run_in_executor(
+                self._preprocess_executor, measure, file, filename
+            )
+        except (ValueError, VLLMValidationError):
+            return None
+
     async def _goes_to_stock(
         self, request: TranscriptionRequest, file: BinaryIO
     ) -> bool:
@@ -203,14 +213,10 @@ class SegmentServing(OpenAIServingTranscription):
             return True
         if file.seek(0, io.SEEK_END) > envs.VLLM_MAX_AUDIO_CLIP_FILESIZE_MB * MiB_bytes:
             return False
-        loop, measure = asyncio.get_running_loop(), self.transcriber.limits.measure
-        try:
-            seconds = await loop.run_in_executor(
-                self._preprocess_executor, measure, file
-            )
-        except (ValueError, VLLMValidationError):
-            # vLLM's handler has decoders of its own, and says what is wrong.
-            return True
+        if (seconds := await self._measure(file, None)) is None:
+            # vLLM's handler has decoders of its own, and says what is wrong. But it
+            # does not know the name, which a file with no header needs.
+            return await self._measure(file, request.file.filename) is None
         return seconds <= (self.max_audio_decode_duration_s or math.inf)
 
     async def respond(
