@@ -58,7 +58,7 @@ LAYERS = [
     ["options"],
     ["audio", "formats"],
     ["speakers", "saved"],
-    ["decoding"],
+    ["decoding", "names"],
     ["passes", "live"],
     ["adapters"],
     ["pipeline"],

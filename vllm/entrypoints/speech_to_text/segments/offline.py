@@ -22,6 +22,7 @@ from ..transcription.protocol import TranscriptionRequest
 from .audio.recording import SamplesFile
 from .decoding.engine import Engine, Outputs
 from .formats.recording_file import RecordingFile
+from .names import NamedSpeakers
 from .options import TranscriptionOptions
 from .pipeline.bounded import as_finished
 from .pipeline.transcriber import Transcriber
@@ -127,7 +128,9 @@ class OfflineTranscriber:
         recording = None
         # A pipe can be read only once.
         if isinstance(audio, Path | str) and Path(audio).is_file():
-            recording = await asyncio.to_thread(RecordingFile.of, audio)
+            recording = await asyncio.to_thread(
+                RecordingFile.of, audio, options.audio_track
+            )
         with self._open(audio) as file:
             name = str(getattr(file, "name", ""))
             async with self._transcriber.transcribe(
@@ -141,6 +144,10 @@ class OfflineTranscriber:
         request = TranscriptionRequest.model_construct(file=cast(Any, None))
         params = request.to_sampling_params(1, defaults)
         params.max_tokens = None
+        if (transcripts := options.pop("speakers_from", None)) is not None:
+            known = options.get("known_speakers", {})
+            clips = NamedSpeakers(transcripts).cut_clips(known)
+            options["known_speakers"] = known | clips
         return TranscriptionOptions(
             **{"sampling_params": params, "time_words": True} | options
         )
@@ -148,7 +155,8 @@ class OfflineTranscriber:
     def transcribe(self, path: _Audio, **options: Any) -> SavedTranscript:
         """Transcribe a path, an open file, or `(samples, rate)`.
 
-        `options` are the fields of `TranscriptionOptions`.
+        `options` are the fields of `TranscriptionOptions`, and `speakers_from`: saved
+        transcripts, or folders of them, whose named people are to be recognised.
         """
         return self._run(self._transcribe(path, self._make_options(options)))
 

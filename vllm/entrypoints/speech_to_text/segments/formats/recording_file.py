@@ -16,14 +16,17 @@ class RecordingFile:
     size: int
     """In bytes."""
     sha256: str
+    audio_track: int | None = None
+    """Set if a track was chosen."""
 
     @classmethod
-    def of(cls, path: Path | str) -> Self:
+    def of(cls, path: Path | str, audio_track: int | None = None) -> Self:
         """Describe a file as it is now, which reads all of it."""
         path = Path(path)
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-            return cls(path.parent.resolve() / path.name, file.tell(), digest)
+            size = file.tell()
+        return cls(path.parent.resolve() / path.name, size, digest, audio_track)
 
     def found_from(self, folder: Path) -> Self:
         """The recording that a transcript in `folder` means by this path."""
@@ -35,4 +38,5 @@ class RecordingFile:
         path = self.path
         if folder and path.parts[:2] == folder.resolve().parts[:2]:
             path = Path(os.path.relpath(path, folder.resolve()))
-        return {"path": path.as_posix(), "size": self.size, "sha256": self.sha256}
+        fields = vars(self) | {"path": path.as_posix()}
+        return {name: value for name, value in fields.items() if value is not None}
