@@ -7,6 +7,7 @@ between them, but only under rules for sampling that vLLM does not have. Without
 it leaves most times out, and skips or cuts short whole sentences.
 """
 
+import math
 from contextlib import aclosing
 from typing import cast
 
@@ -22,7 +23,7 @@ from vllm.sampling_params import SamplingParams
 from ..decoding.engine import Engine
 from ..decoding.parser import SegmentParser, Word
 from ..options import TranscriptionOptions
-from ..passes.adapter import PassAdapter
+from ..passes.adapter import Impression, PassAdapter
 from ..passes.source import PassSource
 from ..transcript.segment import Segment
 from ..transcript.words import printable
@@ -33,6 +34,8 @@ ARCHITECTURE = "WhisperForConditionalGeneration"
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}\p{Tibetan}"
 _WORD = re.compile(rf"\s*(?:[{_UNSPACED}]|\S+?(?=[\s{_UNSPACED}]))")
 _TIME = re.compile(r"<\|[\d.]+\|>")
+# Whisper gives hiss and hum 0.99, and faint speech in a meeting room up to about 0.65.
+_SURELY_NO_SPEECH = 0.9
 
 
 class WhisperParser(SegmentParser):
@@ -82,6 +85,10 @@ class WhisperAdapter(PassAdapter):
         super().__init__(config)
         settings = config.try_get_generation_config()
         self._is_english_only = settings.get("is_multilingual") is False
+        # Its name differs between checkpoints, and its place does not.
+        self._no_speech_id = (
+            self.tokenizer.convert_tokens_to_ids("<|notimestamps|>") - 1
+        )
 
     @property
     def longest_audio_s(self) -> float:
@@ -92,7 +99,10 @@ class WhisperAdapter(PassAdapter):
     ) -> float:
         """The audio takes nothing of the context. The prompt may take half of it."""
         if options:
-            self.check_language(options.language)
+            language = self.check_language(options.language)
+            if self._is_english_only and language not in (None, "en"):
+                message = "This model knows only English."
+                raise VLLMValidationError(message, parameter="language")
             tokens = len(self.tokenizer.encode(_context(options)))
             if tokens > (most := self.config.max_model_len // 2):
                 raise VLLMValidationError(
@@ -114,22 +124,28 @@ class WhisperAdapter(PassAdapter):
     def make_parser(self, seconds: float) -> WhisperParser:
         return WhisperParser(seconds)
 
-    async def detect_language(self, engine: Engine, audio: np.ndarray) -> str:
-        if self._is_english_only:
-            return "en"
+    async def listen(self, engine: Engine, audio: np.ndarray) -> Impression:
+        """An answer's first token names its language, or says that nobody speaks."""
         model_cls, tokenizer = self.model_cls, self.tokenizer
         params = SamplingParams(
             max_tokens=1,
             temperature=0,
             allowed_token_ids=model_cls.get_language_token_ids(tokenizer),
+            logprob_token_ids=[self._no_speech_id],
             watermarking=False,
         )
         prompt = model_cls.get_language_detection_prompt(audio, self.stt_config)
         async with aclosing(engine.generate(prompt, [], params)) as outputs:
-            ids = [id async for output in outputs for id in output.outputs[0].token_ids]
-        if not ids:
+            *_, output = [result.outputs[0] async for result in outputs]
+        if not output.logprobs:
             raise GenerationError("The engine did not tell the language.")
-        return model_cls.parse_language_detection_output(ids, tokenizer)
+        chances = {id: math.exp(t.logprob) for id, t in output.logprobs[0].items()}
+        has_speech = chances[self._no_speech_id] < _SURELY_NO_SPEECH
+        if self._is_english_only:
+            return Impression("en", 1, has_speech)
+        ids = list(output.token_ids)
+        language = model_cls.parse_language_detection_output(ids, tokenizer)
+        return Impression(language, chances[ids[0]], has_speech)
 
 
 def _context(options: TranscriptionOptions) -> str:

@@ -4,7 +4,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import ClassVar, cast
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 from vllm.config import ModelConfig
@@ -27,6 +27,16 @@ from ..transcript.segment import Segment
 _FILE_MB = 2048
 # For a model that does not say. Whisper's encoder with pooling, which many use.
 _AUDIO_TOKENS_PER_SECOND = 25.0
+
+
+class Impression(NamedTuple):
+    """What a model can tell of some audio without transcribing it."""
+
+    language: str | None
+    certainty: float
+    """The probability that the audio is speech in that language."""
+    has_speech: bool
+    """False only if the model is sure that there is none."""
 
 
 class PassAdapter(ABC):
@@ -136,6 +146,6 @@ class PassAdapter(ABC):
         """
         raise NotImplementedError
 
-    async def detect_language(self, engine: Engine, audio: np.ndarray) -> str | None:
-        """The language for the prompt, if the model must be told one."""
-        return None
+    async def listen(self, engine: Engine, audio: np.ndarray) -> Impression:
+        """Asked only of a model that writes no times. By default, it tells nothing."""
+        return Impression(language=None, certainty=1, has_speech=True)

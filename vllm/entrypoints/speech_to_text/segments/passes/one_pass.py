@@ -3,7 +3,7 @@
 """Decodes one answer, and goes on from its last good words after a loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from copy import copy
 
@@ -53,6 +53,7 @@ class TranscriptionPass:
         self.answer_tokens = 0
         """What `max_tokens` bounds: the completion without its discarded loops."""
         self.retries = 0
+        self.retry_temperatures: Sequence[float] = _RETRY_TEMPERATURES
         self._tokenizer = tokenizer
         self._submit = submit
         self._answer_start = answer_start
@@ -97,7 +98,9 @@ class TranscriptionPass:
         if own.max_tokens:
             fields["max_tokens"] = max(1, own.max_tokens - self.answer_tokens)
         if tries:
-            fields["temperature"] = max(own.temperature, _RETRY_TEMPERATURES[tries - 1])
+            fields["temperature"] = max(
+                own.temperature, self.retry_temperatures[tries - 1]
+            )
             fields["top_p"] = min(own.top_p, _RETRY_TOP_P)
             # Seeded, so that the same request gives the same transcript.
             fields["seed"] = (own.seed or 0) ^ (tries - 1)
@@ -159,7 +162,7 @@ class TranscriptionPass:
             if self._recovered:
                 tries = 0
             elif self.finish_reason == "repetition" and tries < len(
-                _RETRY_TEMPERATURES
+                self.retry_temperatures
             ):
                 tries += 1
                 self.retries += 1

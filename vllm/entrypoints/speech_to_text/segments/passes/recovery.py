@@ -59,6 +59,8 @@ class PassOutcome:
     cut_off: Segment | None = None
     """The segment that it stopped in. Its words are out, but it is not closed."""
     finish_reason: FinishReason = "length"
+    ran_out: bool = False
+    """Whether it had the last of `max_completion_tokens`, and used them up."""
 
 
 @dataclass
@@ -128,6 +130,7 @@ class WindowDecoder:
                 granted = await self.budget.take(self._most_tokens(window))
                 if not granted:
                     self.budget.give_back(0)
+                    outcome.ran_out = True
                     return
             one_pass = await self._new_pass(window, carried, granted)
             exit_stack.callback(self._account, one_pass, granted)
@@ -163,6 +166,8 @@ class WindowDecoder:
             self._count_tokens(one_pass, counted)
 
         outcome.finish_reason = one_pass.finish_reason
+        if granted and granted < self._most_tokens(window):
+            outcome.ran_out = one_pass.answer_tokens >= granted
         if transcript.has_unreadable_text:
             self._warn("unreadable_text", window, "length")
         if transcript.lost_text:

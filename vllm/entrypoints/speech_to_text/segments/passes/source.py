@@ -5,13 +5,12 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
 from vllm.config import VllmConfig
-from vllm.inputs import PromptType
 
 from vllm.v1.worker.gpu.spec_decode.prediction.config import uses_predictions
 
@@ -44,20 +43,11 @@ _ROLL_CALL_DENSITY = 4
 
 @dataclass
 class _PassDecoder(RecordingDecoder):
-    task: RecordingTask
     windows: WindowDecoder
     linker: SpeakerLinker | None
-    _detecting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def decode(self, window: Window) -> WindowEvents:
-        result, adapter = self.task.result, self.windows.adapter
-        async with self._detecting:
-            if not result.language:
-                engine = self.task.engine
-                result.language = await adapter.detect_language(engine, window.audio)
-        async with aclosing(self.windows.transcribe(window)) as events:
-            async for event in events:
-                yield event
+    def decode(self, window: Window) -> WindowEvents:
+        return self.windows.transcribe(window)
 
     def name_speakers(
         self, events: AsyncIterator[WindowEvent], window: Window
@@ -120,15 +110,10 @@ class PassSource(SegmentSource):
             params = copy(params)
             further = map(label.format, range(most, most + 10))
             params.bad_words = [*(params.bad_words or ()), *further]
-
-        def make_prompt(audio: np.ndarray) -> PromptType:
-            options = task.options.model_copy(update={"language": task.result.language})
-            return self._adapter.make_prompt(audio, options)
-
         windows = WindowDecoder(
             task.engine,
             self._adapter,
-            make_prompt,
+            partial(self._adapter.make_prompt, options=task.options),
             params,
             task.plan.window_s,
             task.result,
@@ -137,9 +122,9 @@ class PassSource(SegmentSource):
             asyncio.Semaphore(task.plan.parallel_windows),
         )
         if not self._adapter.writes_times:
-            windows = UntimedDecoder(**vars(windows), time_words=task.time_words)
+            windows = UntimedDecoder(**vars(windows), task=task)
         drafted = replace(windows, drafter=await self._make_drafter(task))
-        return _PassDecoder(task, drafted, await self._make_linker(task, windows))
+        return _PassDecoder(drafted, await self._make_linker(task, windows))
 
     async def _make_drafter(self, task: RecordingTask) -> Drafter | None:
         if not self._drafts:

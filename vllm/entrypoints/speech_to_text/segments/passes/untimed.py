@@ -3,18 +3,23 @@
 """Transcribes a window with a model that writes its words, and no times."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..audio.windows import Window, find_pause
-from ..decoding.source import PassEnd, WindowEvents
+from ..decoding.source import PassEnd, RecordingTask, WindowEvents
 from ..transcript.segment import Segment
 from ..transcript.splitting import split_sentences
+from .one_pass import TranscriptionPass
 from .recovery import PassOutcome, WindowDecoder
 
 # A window that fails is heard again in two parts, unless it is this short.
 _SHORTEST_S = 5.0
+# A recording's language is settled by the first window that is this certain of it.
+_CERTAIN = 0.5
+# A model makes up a phrase for mere noise. A longer answer is not doubted.
+_DOUBTFUL_CHARACTERS = 100
 
 
 @dataclass(kw_only=True)
@@ -24,41 +29,70 @@ class UntimedDecoder(WindowDecoder):
     Nothing tells how far a failed answer came, so no pass can go on from it.
     """
 
-    time_words: Callable[[Segment, Window, str | None], Awaitable[Segment]]
+    task: RecordingTask
+    _certainty: float = 0
+    _listening: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def transcribe(
         self, window: Window, carried: Segment | None = None
     ) -> WindowEvents:
-        async with self.places or nullcontext():
-            segments = await self._decode(window)
-        for segment in segments:
-            yield segment
+        if not window.is_silent:
+            language = await self._find_language(window)
+            options = self.task.options.model_copy(update={"language": language})
+            make_prompt = partial(self.adapter.make_prompt, options=options)
+            async with self.places or nullcontext():
+                decoder = replace(self, make_prompt=make_prompt)
+                segments = await decoder._decode(window, language)
+            for segment in segments:
+                yield segment
         yield PassEnd()
 
-    async def _decode(self, window: Window) -> list[Segment]:
-        if window.is_silent:
-            return []
+    async def _find_language(self, window: Window) -> str | None:
+        """A recording may open with music or noise, in which no language is heard."""
+        async with self._listening:
+            if not self.task.options.language and self._certainty < _CERTAIN:
+                heard = await self.adapter.listen(self.engine, window.audio)
+                if heard.certainty >= self._certainty:
+                    self.result.language, self._certainty, _ = heard
+            return self.result.language
+
+    async def _new_pass(
+        self, window: Window, carried: Segment | None, max_tokens: int | None
+    ) -> TranscriptionPass:
+        one_pass = await super()._new_pass(window, carried, max_tokens)
+        if window.duration > _SHORTEST_S:
+            # A retry may leave its loop by ending there, and nobody could tell.
+            one_pass.retry_temperatures = ()
+        return one_pass
+
+    async def _decode(self, window: Window, language: str | None) -> list[Segment]:
         outcome = PassOutcome(window.start)
         async with aclosing(self._run_pass(window, None, outcome)) as events:
             said = [event async for event in events if isinstance(event, Segment)]
         reason = outcome.finish_reason
+        is_short = bool(said) and len(said[0].text) < _DOUBTFUL_CHARACTERS
+        if is_short or reason == "repetition":
+            heard = await self.adapter.listen(self.engine, window.audio)
+            if not heard.has_speech:
+                return []
         if reason != "stop":
             code = "loop" if reason == "repetition" else "broken_off"
-            if self.budget and self.budget.is_spent:
+            if outcome.ran_out:
                 code = "max_completion_tokens"
             elif window.duration > _SHORTEST_S:
-                return await self._decode_halves(window)
+                self.on_retries(reason == "repetition")
+                return await self._decode_halves(window, language)
             self._warn(code, window, reason)
         if not said:
             return []
-        language = self.result.language
-        return split_sentences(
-            await self.time_words(said[0], window, language), language
-        )
+        timed = await self.task.time_words(said[0], window, language)
+        return split_sentences(timed, language)
 
-    async def _decode_halves(self, window: Window) -> list[Segment]:
+    async def _decode_halves(
+        self, window: Window, language: str | None
+    ) -> list[Segment]:
         rate, latest = window.sample_rate, len(window.audio) * 3 // 5
         cut = await asyncio.to_thread(find_pause, window.audio, rate, latest)
         time = window.start + cut / rate
-        first = await self._decode(window.between(window.start, time))
-        return first + await self._decode(window.between(time, window.end))
+        first = await self._decode(window.between(window.start, time), language)
+        return first + await self._decode(window.between(time, window.end), language)
