@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Tests on human speech, with a real Whisper. They skip without the Hub or the speech."""
+"""Tests on human speech with a real Whisper. They skip without either."""
 
 import os
 from pathlib import Path

@@ -122,6 +122,11 @@ class SegmentServing(OpenAIServingTranscription):
         self._preflight()
         request.model = request.model or self.models.model_name()
         options = get_options(request, self.default_sampling_params)
+        if request.response_format == "verbose_json" and (
+            self.model_cls.supports_segment_timestamp
+        ):
+            # Whisper's clients judge a segment by its `avg_logprob`.
+            options.sampling_params.logprobs = 0
         engine = await self.make_engine(request, raw_request)
         filename = request.file.filename if request.file else None
         transcription = await exit_stack.enter_async_context(
@@ -217,7 +222,11 @@ class SegmentServing(OpenAIServingTranscription):
             # vLLM's handler has decoders of its own, and says what is wrong. But it
             # does not know the name, which a file with no header needs.
             return await self._measure(file, request.file.filename) is None
-        return seconds <= (self.max_audio_decode_duration_s or math.inf)
+        longest = self.max_audio_decode_duration_s or math.inf
+        if request.response_format not in ("json", "text"):
+            # Its timed formats lose the sentence that a cut falls into.
+            longest = min(longest, self.asr_config.max_audio_clip_s or math.inf)
+        return seconds <= longest
 
     async def respond(
         self, request: TranscriptionRequest, raw_request: Request
