@@ -29,14 +29,14 @@ from .encoder_peers import Piecewise
 from .harness.encoder import encoder_module, load_with_triton
 from .measure import DEVICE, Cost, matmul_gflops, measure, seconds_of
 from .report import Spread
-from .standalone import load_kernels
+from .standalone import load_kernels, native
 
 RATE = 24000
 PEER = "Transformers"
 
 _GPU = DEVICE.type == "cuda"
 _HOP = VibeVoiceAcousticTokenizerEncoderConfig().hop_length
-_BF16 = encoder_module.VibeVoiceAsrAudioTower.dtype_for(torch.bfloat16, DEVICE.type)
+_BF16 = encoder_module.TiledAudioTower.dtype_for(torch.bfloat16, DEVICE.type)
 # On a CPU, Transformers is faster in short pieces than a minute at a time.
 _PIECE_SECONDS = 60 if _GPU else 5
 _ONNX_CACHE = Path("build/benchmarks/onnx")
@@ -99,6 +99,8 @@ def build(
     with DEVICE:
         ours = encoder_module.VibeVoiceAsrEncoder(config)
     ours.load_state_dict(theirs.state_dict())
+    if not _GPU:
+        ours.forward_class = native.NativeForward
 
     contenders = {**_peers(theirs, peers, piece_seconds), "ours float32": ours}
     if compile_blocks:
@@ -115,7 +117,7 @@ def build(
             encoder = contenders[f"ours {dtype}"]
             contenders[f"ours in plain torch {dtype}"] = copy.deepcopy(encoder)
             fused = load_with_triton("fused").FusedForward
-            cast(nn.Module, encoder)._forward_class = fused
+            cast(nn.Module, encoder).forward_class = fused
     return contenders, ours
 
 
@@ -232,7 +234,6 @@ def main() -> None:
         gflop = sum(cases[case]) * gflop_per_frame(ours) / _HOP
         spreads = {name: Spread(samples) for name, samples in samples_of.items()}
         rows += _rows(case, gflop, spreads, costs[case], rates)
-    native = encoder_module.native
     report.write(
         args.output,
         rows,

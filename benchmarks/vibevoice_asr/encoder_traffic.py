@@ -74,11 +74,10 @@ def count(frames: list[int], use_kernels: bool) -> Traffic:
     fused = load_with_triton("fused")
     with torch.device("meta"):
         configs = Config(hidden_size=64), Config(hidden_size=128)
-        tower = encoder_module.VibeVoiceAsrAudioTower(*configs, _DECODER_WIDTH)
+        tower = encoder_module.TiledAudioTower(*configs, _DECODER_WIDTH)
         waveforms = [torch.empty(n * tower.hop_length) for n in frames]
     if use_kernels:
-        tower.acoustic_encoder._forward_class = fused.FusedForward
-        tower.semantic_encoder._forward_class = fused.FusedForward
+        tower.run_with(fused.FusedForward)
     tower.bfloat16()
     traffic = Traffic()
     with (

@@ -31,9 +31,7 @@ from .standalone import encoder_module
 GPU = torch.cuda.is_available()
 THREADS = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
 # BF16 where the device multiplies it natively, and otherwise float32.
-NATIVE_DTYPE = encoder_module.VibeVoiceAsrAudioTower.dtype_for(
-    torch.bfloat16, DEVICE.type
-)
+NATIVE_DTYPE = encoder_module.TiledAudioTower.dtype_for(torch.bfloat16, DEVICE.type)
 
 # A server's processes and its KV cache, without the weights.
 _CONTENDER_BYTES = 2.5e9

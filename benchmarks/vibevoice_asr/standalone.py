@@ -3,14 +3,17 @@
 """The encoder's package, with vLLM's native CPU ops where vLLM is installed."""
 
 from contextlib import suppress
+from importlib import import_module
 
 from .harness.encoder import encoder_module
 
-__all__ = ["encoder_module", "load_kernels"]
+__all__ = ["encoder_module", "load_kernels", "native"]
+
+native = import_module(f"{encoder_module.__name__}.native")
 
 
 def load_kernels() -> None:
-    """Give the encoder vLLM's native CPU ops, if vLLM is installed."""
+    """Load the ops that `native.NativeForward` runs, if vLLM is installed."""
     with suppress(ImportError):
         from vllm.platforms import current_platform
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import openai
 import pytest
 
 from benchmarks.vibevoice_asr.harness import checkpoints
@@ -27,7 +28,7 @@ def add_cpu_build(tree):
     patch = LOCAL_PATCHES[0]
     assert "AVX2" in patch.name
     git(*checkout._APPLY, patch, cwd=tree)
-    files = [path for path, owner in series._owners().items() if owner == patch]
+    files = [path for path, owner in series.owners().items() if owner == patch]
     files += [path.relative_to(CHECKOUT) for path in CHECKOUT.glob("vllm/*.so")]
     for path in (*files, "vllm/_version.py"):
         (tree / path).parent.mkdir(parents=True, exist_ok=True)
@@ -55,6 +56,9 @@ def test_it_transcribes_speech(tree, tmp_path, layout):
 
     with serve(folder, *SMALL, env={"PYTHONPATH": str(tree)}) as server:
         request = {"model": str(folder), "file": MINIATURE.with_name("sample.wav")}
+        plain = server.client.audio.transcriptions.create(**request)
+        with pytest.raises(openai.BadRequestError, match="does not do translation"):
+            server.client.audio.translations.create(**request)
         request["response_format"] = "diarized_json"
         whole = server.client.audio.transcriptions.create(**request)
         stream = server.client.audio.transcriptions.create(**request, stream=True)
@@ -65,12 +69,13 @@ def test_it_transcribes_speech(tree, tmp_path, layout):
     assert not hasattr(whole, "finish_reason")
     for segments in (whole.segments, streamed):
         assert [(segment.speaker, segment.text) for segment in segments] == turns
+    assert plain.text == " ".join(text for _, text in turns)
     assert all(text in chat for _, text in turns)
 
 
 def test_its_own_tests_pass(tree):
     tests = ["tests/models/vibevoice_asr", "tests/v1/engine/test_end_tokens.py"]
-    tests.append("tests/models/multimodal/processing/test_vibevoice_asr.py")
+    tests += tree.glob("tests/models/multimodal/*/test_vibevoice_asr.py")
     command = [sys.executable, "-m", "pytest", "-q", *tests]
     env = {**os.environ, "PYTHONPATH": str(tree)}
     subprocess.run(command, cwd=tree, env=env, check=True)

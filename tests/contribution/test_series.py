@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from .links import dead_links
 from .test_build import clone_release
 
 MODEL = "[Model] Add VibeVoice-ASR"
+LIBRARY = "[Frontend] Add timed transcripts of any length, for any speech model"
 LOCAL_PATCHES = sorted({*checkout.patch_files()} - {*series.exported_patches()})
 
 
@@ -81,12 +83,34 @@ def each_state(tree, commits):
 def test_the_series_opens_with_the_model_in_a_small_pull_request(commits):
     fix, model = commits[:2]
     assert "end token" in fix.subject and model.subject == MODEL
-    assert model.lines("vllm/") <= 2000 and model.lines() <= 3500
+    assert model.lines("vllm/") <= 1500 and model.lines() <= 2500
+
+
+def test_the_models_pull_request_names_nothing_that_comes_later(tree, commits):
+    added = re.findall(r"(?m)^\+.*", git("show", commits[1].id, cwd=tree))
+    texts = [git("log", "-1", "--format=%B", commits[1].id, cwd=tree), *added]
+    texts += (tree.parent / "series/descriptions/model.md").read_text().splitlines()
+    later = re.compile(
+        r"benchmarks|Triton|[Dd]raft|subtitle|\bjobs?\b|vllm transcribe|RFC|realtime"
+        r"|Streaming(?![DT])|segments[./]\w+[./]|audio_limits|\btile"
+    )
+    assert [text for text in texts if later.search(text)] == []
+
+
+def test_only_one_small_diff_changes_a_file_of_ours():
+    (diff,) = checkout.PATCHES.rglob("*.diff")
+    assert len(re.findall(r"(?m)^[-+](?![-+])", diff.read_text())) <= 10
 
 
 def test_each_pull_request_is_small_and_has_its_tests_and_docs(commits):
     for commit in commits:
-        assert commit.lines("vllm/") <= 2000, commit.subject
+        sizes = Counter()
+        for name, lines in commit.added.items():
+            # The library is reviewed a layer at a time.
+            layer = re.search(r"/segments/(\w+)/", name)
+            is_split = layer and commit.subject == LIBRARY
+            sizes[layer[1] if is_split else ""] += lines * name.startswith("vllm/")
+        assert max(sizes.values()) <= 2000, commit.subject
         assert commit.lines("tests/"), commit.subject
         if not commit.subject.startswith(("[Bugfix]", "[CI]")):
             assert any(name.endswith(".md") for name in commit.added), commit.subject
@@ -101,9 +125,7 @@ def test_what_serves_this_project_alone_is_left_out(tree):
     assert checkout.patch_files()[-len(LOCAL_PATCHES) :] == LOCAL_PATCHES
     log = git("log", "--patch", f"{RELEASE_TAG}..", cwd=tree)
     assert not re.findall(r"^    (?:Adds|Edits|Export): .*", log, re.M)
-    words = (
-        "cpu_baseline|IS_BASELINE_BUILD|NO_ONEDNN|convnext_|(?i:released (?:name|way))"
-    )
+    words = "cpu_baseline|IS_BASELINE_BUILD|NO_ONEDNN|convnext_"
     assert not re.findall(rf"^\+.*(?:{words}).*", log, re.M)
     benchmarks = (tree / "benchmarks/vibevoice_asr").glob("*.py")
     assert [path.name for path in benchmarks] == ["throughput.py"]
@@ -112,15 +134,12 @@ def test_what_serves_this_project_alone_is_left_out(tree):
 def test_the_series_and_the_local_patches_are_the_whole_work(tree, tmp_path):
     git("clone", "-q", "--shared", tree, tmp_path)
     git(*checkout._APPLY, *LOCAL_PATCHES, cwd=tmp_path)
-    owners = series._owners()
+    owners = series.owners()
     for path in checkout.our_files():
         assert path in owners or path.parts[0] not in ("vllm", "csrc"), path
         if owners.get(path) in LOCAL_PATCHES:
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(CHECKOUT / path, tmp_path / path)
-    for patch in LOCAL_PATCHES:
-        for name in series._trailers(patch, "Edits: "):
-            git("apply", "--recount", checkout.PATCHES / "edits" / name, cwd=tmp_path)
 
     patched = git("diff", "--name-only", RELEASE_TAG).split()
     for name in [*owners, *patched]:
@@ -167,8 +186,11 @@ def test_each_commit_passes_ruff_and_has_no_dead_link(tree, commits):
         pages = [tree / file for file in files if file.suffix == ".md" and file in ours]
         faults += [f"{commit.subject}: {x}" for p in pages for x in dead_links(p, tree)]
         sources = [name for name in commit.added if name.endswith(".py")]
-        for check in (["check"], ["format", "--check"]):
-            subprocess.run([ruff, *check, "-q", *sources], cwd=tree, check=True)
+        for check in (["check", "--output-format=concise"], ["format", "--check"]):
+            command = [ruff, *check, "-q", *sources]
+            result = subprocess.run(command, cwd=tree, capture_output=True, text=True)
+            if result.returncode:
+                faults.append(f"{commit.subject}: {result.stdout}{result.stderr}")
     assert not faults, "\n".join(faults)
 
 

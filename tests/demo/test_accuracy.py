@@ -11,16 +11,16 @@ import pytest
 import regex as re
 import torch
 from transformers import AutoTokenizer
-from vllm.exceptions import VLLMValidationError
 
 from demo import accuracy
 from examples.speech_to_text.vibevoice_asr import offline
 from vllm import SamplingParams
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
+from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.models.vibevoice_asr.encoder import (
     AudioBatch,
-    VibeVoiceAsrAudioTower,
+    TiledAudioTower,
 )
 from vllm.model_executor.models.vibevoice_asr.transcription import (
     VibeVoiceAsrTranscription,
@@ -184,7 +184,7 @@ class TestOffline:
     def test_a_fault_in_the_audio_misses_the_targets(
         self, llm, clips, monkeypatch, fault
     ):
-        forward = VibeVoiceAsrAudioTower.forward
+        forward = TiledAudioTower.forward
 
         def faulty(self, batch):
             if fault == "zeroed":
@@ -192,7 +192,7 @@ class TestOffline:
             swapped = [*batch.waveforms[1::-1], *batch.waveforms[2:]]
             return forward(self, AudioBatch(swapped, batch.hop_length))
 
-        monkeypatch.setattr(VibeVoiceAsrAudioTower, "forward", faulty)
+        monkeypatch.setattr(TiledAudioTower, "forward", faulty)
         answers = self.transcribe(llm, clips)
         with pytest.raises(AssertionError, match="word_error_rate"):
             assert_meets_the_targets(clips.values(), answers)

@@ -6,7 +6,6 @@ A patch holds one pull request's edits to upstream's files. Its trailers say wha
 else belongs to that pull request, and `docs/development.md` explains them.
 """
 
-import os
 import shutil
 import tempfile
 from fnmatch import fnmatch
@@ -48,48 +47,36 @@ def _trailers(patch: Path, key: str) -> list[str]:
     return [line.removeprefix(key) for line in lines if line.startswith(key)]
 
 
-def _owners() -> dict[Path, Path]:
-    """The patch that adds each file of ours: the last one that claims it."""
+def owners() -> dict[Path, Path]:
+    """The patch that adds each file of ours: the one with the longest glob for it."""
+    claims = [
+        (glob, patch)
+        for patch in checkout.patch_files()
+        for glob in _trailers(patch, _ADDS)
+        if "#" not in glob
+    ]
     ours = checkout.our_files()
-    owners: dict[Path, Path] = {}
-    for patch in checkout.patch_files():
-        for glob in (line for line in _trailers(patch, _ADDS) if "#" not in line):
-            if not (matches := [path for path in ours if fnmatch(str(path), glob)]):
-                raise SystemExit(f"No file of ours matches '{_ADDS}{glob}'.")
-            owners |= dict.fromkeys(matches, patch)
-    return owners
+    found: dict[Path, Path] = {}
+    for glob, patch in sorted(claims, key=lambda claim: len(claim[0])):
+        if not (matches := [path for path in ours if fnmatch(str(path), glob)]):
+            raise SystemExit(f"No file of ours matches '{_ADDS}{glob}'.")
+        found |= dict.fromkeys(matches, patch)
+    return found
 
 
-def _undo(patch: Path, tree: Path) -> None:
-    """Take a patch's sections and edits out of the files that earlier ones add."""
-    for line in _trailers(patch, _ADDS):
+def _leave_out(later: Path, tree: Path) -> None:
+    """Take a later patch's sections and edits out of our files in `tree`."""
+    for line in _trailers(later, _ADDS):
         name, _, heading = line.partition("#")
-        if heading:
-            sections = (tree / name).read_text().split("\n## ")
+        if heading and (page := tree / name).exists():
+            sections = page.read_text().split("\n## ")
             kept = [text for text in sections if not text.startswith(f"{heading}\n")]
             if kept == sections:
                 raise SystemExit(f"{name} has no section called {heading}.")
-            (tree / name).write_text("\n## ".join(kept))
-    for name in _trailers(patch, _EDITS):
-        git("apply", "--reverse", "--recount", PATCHES / "edits" / name, cwd=tree)
-
-
-def _our_trees(tree: Path) -> dict[Path, str]:
-    """For each patch, a git tree of our files as they are after it.
-
-    The repository has the last state, so this works back from there.
-    """
-    owners, trees = _owners(), {}
-    for path in owners:
-        (tree / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / path, tree / path)
-    for patch in reversed(checkout.patch_files()):
-        git("add", "--all", "--force", cwd=tree)
-        trees[patch] = git("write-tree", cwd=tree).strip()
-        _undo(patch, tree)
-        for path in (path for path, owner in owners.items() if owner == patch):
-            (tree / path).unlink()
-    return trees
+            page.write_text("\n## ".join(kept))
+    for path in map(Path, _trailers(later, _EDITS)):
+        if (tree / path).exists():
+            git("apply", "--reverse", PATCHES / f"{path.name}.diff", cwd=tree)
 
 
 def exported_patches() -> list[Path]:
@@ -102,17 +89,18 @@ def exported_patches() -> list[Path]:
 
 def export(folder: Path) -> None:
     """Write one whole commit for each patch, for `git am` on vLLM's repository."""
+    patches, owner_of = exported_patches(), owners()
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
-        git("clone", "-q", "--shared", "--no-checkout", CHECKOUT, tree)
-        trees = _our_trees(tree)
-        git("checkout", "-q", "--force", RELEASE_TAG, cwd=tree)
-        before = git("hash-object", "-t", "tree", os.devnull, cwd=tree).strip()
-        for patch in exported_patches():
+        git("clone", "-q", "--shared", "--branch", RELEASE_TAG, CHECKOUT, tree)
+        for count, patch in enumerate(patches, 1):
             git(*checkout._APPLY, patch, cwd=tree)
-            # Moves our files from their last state to the next, and leaves the rest.
-            git("read-tree", "-m", "-u", before, trees[patch], cwd=tree)
-            before = trees[patch]
+            for path in (p for p in owner_of if owner_of[p] in patches[:count]):
+                (tree / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(ROOT / path, tree / path)
+            for later in patches[count:]:
+                _leave_out(later, tree)
+            git("add", "--all", "--force", cwd=tree)
             lines = git("log", "-1", "--format=%B", cwd=tree).splitlines()
             message = "\n".join(x for x in lines if not x.startswith((_ADDS, _EDITS)))
             git("commit", "-q", "--amend", "-m", message, cwd=tree)

@@ -8,14 +8,14 @@ from pathlib import Path
 from types import ModuleType
 
 
-def _load(package: Path) -> ModuleType:
-    name = "vibevoice_asr_encoder"
+def _load_encoder(package: Path) -> ModuleType:
+    name = "vibevoice_asr"
     spec = importlib.util.spec_from_file_location(name, package / "__init__.py")
     assert spec is not None and spec.loader is not None
     # Its relative imports look it up by name.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return module
+    return importlib.import_module(f"{name}.encoder")
 
 
 def load_with_triton(name: str) -> ModuleType:
@@ -39,4 +39,4 @@ def load_with_triton(name: str) -> ModuleType:
 
 
 _MODELS = Path(__file__).parents[3] / "vllm" / "model_executor" / "models"
-encoder_module = _load(_MODELS / "vibevoice_asr" / "encoder")
+encoder_module = _load_encoder(_MODELS / "vibevoice_asr")

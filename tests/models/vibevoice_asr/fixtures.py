@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from . import checkpoints, published, scripted
+from . import checkpoints, scripted
+from .published import published_hf as published_hf
 from .server import SMALL, serve
 
 
@@ -52,15 +53,6 @@ def hub(tmp_path_factory, original_checkpoint, hf_checkpoint, tokenizer):
     add_to_hub(cache, "microsoft/VibeVoice-ASR-HF", hf_checkpoint)
     add_to_hub(cache, "Qwen/Qwen2.5-7B", qwen)
     return {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
-
-
-@pytest.fixture(scope="session")
-def published_hf(tmp_path_factory):
-    """microsoft/VibeVoice-ASR-HF without its weights."""
-    names = """config.json generation_config.json processor_config.json
-        chat_template.jinja tokenizer.json tokenizer_config.json"""
-    folder = tmp_path_factory.mktemp("published")
-    return published.copy_files("VibeVoice-ASR-HF", names.split(), folder)
 
 
 @pytest.fixture(scope="session")

@@ -31,3 +31,10 @@ def meta_model(model_config):
         finally:
             destroy_model_parallel()
             destroy_distributed_environment()
+
+
+def meta_tensors(shapes):
+    return [
+        (name, torch.empty(shape, device="meta", dtype=torch.bfloat16))
+        for name, shape in shapes.items()
+    ]

@@ -47,6 +47,15 @@ def copy_files(repo, names, target):
     return target
 
 
+@pytest.fixture(scope="session")
+def published_hf(tmp_path_factory):
+    """microsoft/VibeVoice-ASR-HF without its weights."""
+    names = """config.json generation_config.json processor_config.json
+        chat_template.jinja tokenizer.json tokenizer_config.json"""
+    folder = tmp_path_factory.mktemp("published")
+    return copy_files("VibeVoice-ASR-HF", names.split(), folder)
+
+
 def weight_shapes(repo):
     if path := _local(repo, "weight_shapes.json"):
         return json.loads(path.read_text())

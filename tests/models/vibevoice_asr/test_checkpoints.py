@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Configs, defaults and weights: the published ones, and faulty ones."""
+"""Configs, defaults and weights, and how faulty ones are refused."""
 
 import json
 import shutil
@@ -14,37 +14,7 @@ from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
 from vllm.model_executor.models import ModelRegistry
 from vllm.transformers_utils.config import get_config
 
-from . import published
 from .meta_model import meta_model
-
-REPOSITORIES = ["VibeVoice-ASR", "VibeVoice-ASR-HF"]
-
-
-def published_config(repo, folder, published_hf, **settings):
-    published.copy_files(repo, ["config.json"], folder)
-    return ModelConfig(str(folder), tokenizer=str(published_hf), **settings)
-
-
-def meta_tensors(shapes):
-    return [
-        (name, torch.empty(shape, device="meta", dtype=torch.bfloat16))
-        for name, shape in shapes.items()
-    ]
-
-
-@pytest.mark.parametrize("repo", REPOSITORIES)
-def test_every_published_tensor_is_accounted_for(repo, tmp_path, published_hf):
-    config = published_config(repo, tmp_path, published_hf)
-    assert (config.dtype, config.max_model_len) == (torch.bfloat16, 131072)
-    assert config.override_generation_config["eos_token_id"] == [151645, 151643]
-    shapes = published.weight_shapes(repo)
-    with meta_model(config) as model:
-        loaded = model.load_weights(meta_tensors(shapes))
-    assert loaded >= dict(model.named_parameters()).keys()
-    used = [shape for name, shape in shapes.items() if "tokenizer.decoder." not in name]
-    assert len(used) == 901
-    stored = sum(torch.Size(shape).numel() for shape in used)
-    assert stored == sum(parameter.numel() for parameter in model.parameters())
 
 
 @pytest.fixture
@@ -108,12 +78,6 @@ def test_unknown_tensor_is_an_error(load, original_checkpoint, name):
     weights = load_file(original_checkpoint / "model.safetensors")
     with pytest.raises(ValueError, match="unknown tensors|no module or parameter"):
         load({**weights, name: torch.zeros(128)})
-
-
-def test_published_bitnet_is_refused(tmp_path):
-    published.copy_files("VibeVoice-ASR-BitNet", ["config.json"], tmp_path)
-    with pytest.raises(ValueError, match="quantiser"):
-        ModelConfig(str(tmp_path))
 
 
 def edited(checkpoint, folder, **changes):

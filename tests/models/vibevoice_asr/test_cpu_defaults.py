@@ -3,15 +3,18 @@
 """Step sizes and memory with which a CPU serves the model at full size."""
 
 import pytest
+
+from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.models.vibevoice_asr import cpu
+from vllm.model_executor.models.vibevoice_asr.encoder.native import NativeForward
+from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.encoder_budget import MultiModalBudget
+from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 
-from vllm.model_executor.models.vibevoice_asr import cpu
-from vllm.multimodal import MULTIMODAL_REGISTRY
-from vllm.platforms import current_platform
-
 from .audio import RATE
+from .meta_model import meta_model
 
 pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="needs a CPU")
 
@@ -87,3 +90,9 @@ def test_a_gpu_keeps_vllms_defaults(configure, monkeypatch):
     config = configure()
     assert config.scheduler_config.max_num_batched_tokens == 2048
     assert config.cache_config.gpu_memory_utilization is None
+
+
+def test_a_loaded_model_takes_the_native_ops(hf_checkpoint):
+    with meta_model(ModelConfig(str(hf_checkpoint))) as model:
+        model.process_weights_after_loading()
+    assert model.audio_tower.semantic_encoder.forward_class is NativeForward

@@ -5,9 +5,9 @@
 import json
 
 import pytest
-from vllm.exceptions import VLLMValidationError
 
 from vllm import SamplingParams
+from vllm.config.speech_to_text import SpeechToTextParams
 from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.answer import (
     write_answer,
 )
@@ -18,6 +18,10 @@ from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
 from vllm.entrypoints.speech_to_text.segments.passes.drafts import _drafted_seconds
 from vllm.entrypoints.speech_to_text.segments.passes.prediction import read_prediction
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
+from vllm.exceptions import VLLMValidationError
+from vllm.model_executor.models.vibevoice_asr.transcription import (
+    VibeVoiceAsrTranscription as Model,
+)
 
 from .audio import HOP, RATE, sound
 from .offline import in_process_llm
@@ -87,8 +91,10 @@ def test_a_cut_prompt_means_the_same_and_is_encoded_once(hf_checkpoint):
     kwargs = {"mm_processor_kwargs": {"item_length": 12}}
     kwargs["limit_mm_per_prompt"] = {"audio": 1}
     with in_process_llm(hf_checkpoint, **SETTINGS, **kwargs) as llm:
-        source = OfflineTranscriber(llm)._transcriber._source
-        prompt = source.make_prompt(sound(30 * RATE + 17))
+        config = llm.model_config
+        stt_config = Model.get_speech_to_text_config(config, "transcribe")
+        asked = SpeechToTextParams(sound(30 * RATE + 17), stt_config, config)
+        prompt = Model.get_generation_prompt(asked)
         whole, windows = PromptCutter(prompt, llm.model_config).cut([0.4, 9, 25.1])
         params = SamplingParams(temperature=0, max_tokens=8, logprobs=0)
         frames = watch_tower(llm)

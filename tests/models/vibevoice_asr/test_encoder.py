@@ -15,13 +15,9 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModel, VibeVoiceAcousticTokenizerEncoderConfig
 
 from benchmarks.vibevoice_asr.harness.encoder import encoder_module, load_with_triton
-from benchmarks.vibevoice_asr.standalone import load_kernels
 
 from .checkpoints import randomize
 
-load_kernels()
-
-native = encoder_module.native
 AudioBatch, Tiling = encoder_module.AudioBatch, encoder_module.Tiling
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SMALL = VibeVoiceAcousticTokenizerEncoderConfig(
@@ -46,21 +42,12 @@ def exact_inference():
         yield
 
 
-@pytest.fixture(params=[None, *native.supported_isas()])
-def isa(request, monkeypatch):
-    """Plain torch, and then the native ops in each instruction set."""
-    if request.param and not (DEVICE == "cpu" and native.is_loaded()):
-        pytest.skip("The native ops need a CPU build of vLLM")
-    monkeypatch.setattr(native, "ISA", request.param)
-    return request.param
-
-
 @pytest.fixture(params=["torch", "triton"] if DEVICE == "cuda" else ["torch"])
-def gpu_kernels(request, monkeypatch):
+def kernels(request, monkeypatch):
     """On a GPU, new encoders use plain torch, and then the Triton kernels."""
     if request.param == "triton":
         fused = load_with_triton("fused").FusedForward
-        monkeypatch.setattr(encoder_module.encoder, "_TiledForward", fused)
+        monkeypatch.setattr(encoder_module.encoder, "TiledForward", fused)
 
 
 def pair(config):
@@ -82,14 +69,14 @@ def expected(theirs, waveform):
 
 
 def tower():
-    module = encoder_module.VibeVoiceAsrAudioTower(SMALL, SMALL, 16)
+    module = encoder_module.TiledAudioTower(SMALL, SMALL, 16)
     randomize(module)
     return module.to(DEVICE)
 
 
 @pytest.mark.parametrize("tiling", TILINGS)
 @pytest.mark.parametrize("config", CONFIGS)
-def test_result_depends_on_neither_tiling_nor_batch(config, tiling, isa, gpu_kernels):
+def test_result_depends_on_neither_tiling_nor_batch(config, tiling, kernels):
     ours, theirs = pair(CONFIGS[config])
     batch = waveforms(1, 70 * 3200 + 5, 6400, 100, 100, 9 * 3200)
     for latents, waveform in zip(ours(batch, tiling), batch, strict=True):
@@ -98,7 +85,7 @@ def test_result_depends_on_neither_tiling_nor_batch(config, tiling, isa, gpu_ker
         )
 
 
-def test_full_size_encoder_agrees(gpu_kernels):
+def test_full_size_encoder_agrees(kernels):
     ours, theirs = pair(VibeVoiceAcousticTokenizerEncoderConfig())
     batch = waveforms(20_000, 5000)
     for latents, waveform in zip(ours(batch), batch, strict=True):
@@ -108,7 +95,7 @@ def test_full_size_encoder_agrees(gpu_kernels):
     assert ours.left_context == 58
 
 
-def test_bf16_errs_no_more_than_transformers(isa, gpu_kernels):
+def test_bf16_errs_no_more_than_transformers(kernels):
     ours, theirs = pair(SMALL)
     (waveform,) = waveforms(100_000)
     exact = expected(theirs, waveform)
@@ -116,7 +103,7 @@ def test_bf16_errs_no_more_than_transformers(isa, gpu_kernels):
     assert (ours.bfloat16()([waveform])[0].float() - exact).norm() < 1.05 * their_error
 
 
-def test_bf16_weights_err_no_more_in_tiles_and_batches(isa, gpu_kernels):
+def test_bf16_weights_err_no_more_in_tiles_and_batches(kernels):
     """The published weights are in BF16, so every rounding is the encoder's own."""
     ours, theirs = pair(SMALL)
     batch = waveforms(60_000, 100, 40_000)
@@ -130,7 +117,7 @@ def test_bf16_weights_err_no_more_in_tiles_and_batches(isa, gpu_kernels):
 
 
 @pytest.mark.parametrize("span", [range(0, 3), range(60, 85), range(79, 95), range(0)])
-def test_any_span_equals_that_part_of_the_whole(span, gpu_kernels):
+def test_any_span_equals_that_part_of_the_whole(span, kernels):
     module, batch = tower(), AudioBatch(waveforms(80 * 3200, 100, 14 * 3200), 3200)
     whole = module(batch)[span.start : span.stop]
     torch.testing.assert_close(module(batch, span), whole, atol=1e-4, rtol=0)
@@ -170,27 +157,6 @@ def test_what_a_gpu_runs_in_plain_torch_agrees(tiling, monkeypatch):
     torch.testing.assert_close(list(latents), references, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "amx", "convs", "blocks"),
-    [
-        (torch.float32, True, 8, 7),
-        (torch.bfloat16, False, 8, 7),
-        # The first four stages, and the head.
-        (torch.bfloat16, True, 5, 4),
-        (torch.float16, False, 0, 0),
-    ],
-)
-def test_a_cpu_runs_a_layer_as_one_native_op(
-    dtype, amx, convs, blocks, isa, monkeypatch
-):
-    monkeypatch.setattr(native, "_HAS_AMX", amx)
-    ours = pair(WIDE)[0].to(dtype)
-    with Calls() as calls:
-        ours(waveforms(3200, 100, 6400))
-    counts = [calls.names.count(f"_C.convnext_{op}") for op in ("conv", "block")]
-    assert counts == ([convs, blocks] if isa else [0, 0])
-
-
 class HostTensors(TorchFunctionMode):
     """The calls that take a tensor on the host, or make one from Python's data."""
 
@@ -227,7 +193,7 @@ def test_narrow_blocks_of_a_batch_go_through_forward():
     assert widths == [8, 32, 32, 64, 128, 256]
 
 
-def test_a_pass_leaves_the_weights_as_loaded_and_follows_updates(gpu_kernels):
+def test_a_pass_leaves_the_weights_as_loaded_and_follows_updates(kernels):
     ours, theirs = pair(SMALL)
     (waveform,) = waveforms(10_000)
     ours([waveform])
@@ -241,7 +207,7 @@ def test_a_pass_leaves_the_weights_as_loaded_and_follows_updates(gpu_kernels):
 
 
 @pytest.mark.parametrize("tiling", TILINGS)
-def test_nothing_of_one_recording_reaches_the_next(tiling, isa, gpu_kernels):
+def test_nothing_of_one_recording_reaches_the_next(tiling, kernels):
     ours, _ = pair(SMALL)
     before, between, after = waveforms(5000, 9600, 100)
     latents = ours([before, between * torch.nan, after], tiling)
@@ -259,8 +225,6 @@ class Products(TorchDispatchMode):
         result = function(*args, **(kwargs or {}))
         if function.overloadpacket.__name__ == "addmm":
             self.shapes.append(tuple(result.shape))
-        elif function.overloadpacket.__name__ == "convnext_block":
-            self.shapes.append((len(result), 4 * result.shape[1]))
         return result
 
 

@@ -60,7 +60,7 @@ def pair(config):
     randomize(theirs)
     ours = encoder_module.VibeVoiceAsrEncoder(config)
     ours.load_state_dict(theirs.bfloat16().float().state_dict())
-    ours._forward_class = fused.FusedForward
+    ours.forward_class = fused.FusedForward
     return ours.to(DEVICE), theirs.to(DEVICE)
 
 
@@ -190,9 +190,9 @@ def test_a_tile_may_have_more_than_2_to_the_31_elements(kind, kernels_run):
 def meta_tower(dtype):
     with torch.device("meta"):
         configs = Config(hidden_size=64), Config(hidden_size=128)
-        tower = encoder_module.VibeVoiceAsrAudioTower(*configs, 3584).to(dtype)
+        tower = encoder_module.TiledAudioTower(*configs, 3584).to(dtype)
     for encoder in (tower.acoustic_encoder, tower.semantic_encoder):
-        encoder._forward_class = fused.FusedForward
+        encoder.forward_class = fused.FusedForward
     return tower
 
 
@@ -266,7 +266,7 @@ def test_a_pass_needs_neither_cudnn_nor_the_host():
 
 
 def tiny_tower(dtype):
-    tower = encoder_module.VibeVoiceAsrAudioTower(TINY, TINY, 16)
+    tower = encoder_module.TiledAudioTower(TINY, TINY, 16)
     randomize(tower)
     return tower.to(DEVICE, dtype)
 

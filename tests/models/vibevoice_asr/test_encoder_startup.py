@@ -5,24 +5,25 @@
 from unittest.mock import Mock
 
 import pytest
-from vllm.config import ModelConfig
 
-from vllm.model_executor.models.vibevoice_asr.encoder import fused, startup
-from vllm.model_executor.models.vibevoice_asr.encoder.encoder import _TiledForward
+from vllm.config import ModelConfig
+from vllm.model_executor.models.vibevoice_asr.encoder import backends, fused
+from vllm.model_executor.models.vibevoice_asr.encoder.backends import cuda
+from vllm.model_executor.models.vibevoice_asr.encoder.encoder import TiledForward
 
 from .meta_model import meta_model
 
 
 @pytest.fixture(autouse=True)
 def platform(monkeypatch):
-    platform = Mock(is_cuda=lambda: True)
-    monkeypatch.setattr(startup, "current_platform", platform)
+    platform = Mock(device_name="cuda")
+    monkeypatch.setattr(backends, "current_platform", platform)
     return platform
 
 
 @pytest.fixture
 def use_kernels(monkeypatch):
-    monkeypatch.setattr(startup, "use_kernels", mock := Mock())
+    monkeypatch.setattr(cuda, "use_kernels", mock := Mock())
     return mock
 
 
@@ -47,7 +48,7 @@ def test_a_failed_check_is_logged_and_leaves_plain_torch(
     assert "No ptxas" in caplog_vllm.text
     tower = model.audio_tower
     for encoder in (tower.acoustic_encoder, tower.semantic_encoder):
-        assert encoder._forward_class is _TiledForward
+        assert encoder.forward_class is TiledForward
 
 
 def test_an_override_turns_the_kernels_off(hf_checkpoint, use_kernels, caplog_vllm):
@@ -67,11 +68,11 @@ def test_compiled_blocks_are_kept(hf_checkpoint, use_kernels, caplog_vllm):
     assert "because of compile_mm_encoder" in caplog_vllm.text
 
 
-@pytest.mark.parametrize(("is_cuda", "recordings"), [(False, 1), (True, 0)])
+@pytest.mark.parametrize(("device", "recordings"), [("rocm", 1), ("cuda", 0)])
 def test_nothing_is_checked_without_a_gpu_or_a_tower(
-    is_cuda, recordings, hf_checkpoint, platform, use_kernels
+    device, recordings, hf_checkpoint, platform, use_kernels
 ):
-    platform.is_cuda = lambda: is_cuda
+    platform.device_name = device
     config = ModelConfig(str(hf_checkpoint), limit_mm_per_prompt={"audio": recordings})
     with meta_model(config) as model:
         model.process_weights_after_loading()

@@ -5,11 +5,11 @@
 import openai
 import pytest
 import torch
-from vllm.config import ModelConfig
-from vllm.exceptions import VLLMValidationError
 
 from vllm import SamplingParams
-from vllm.model_executor.models.vibevoice_asr.encoder import VibeVoiceAsrAudioTower
+from vllm.config import ModelConfig
+from vllm.exceptions import VLLMValidationError
+from vllm.model_executor.models.vibevoice_asr.encoder import TiledAudioTower
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.cache import MultiModalProcessorOnlyCache
 
@@ -150,7 +150,7 @@ def test_uuid_with_items_in_shared_memory(hf_checkpoint, reference_model, tokeni
 
 @pytest.mark.slow_test
 def test_no_step_encodes_more_for_a_longer_recording(hf_checkpoint, monkeypatch):
-    steps, forward = [], VibeVoiceAsrAudioTower.forward
+    steps, forward = [], TiledAudioTower.forward
 
     def watched(self, batch, *args):
         steps.append(sum(map(len, batch.waveforms)))
@@ -161,7 +161,7 @@ def test_no_step_encodes_more_for_a_longer_recording(hf_checkpoint, monkeypatch)
         llm.chat([user(audio, hotwords)], SamplingParams(max_tokens=1))
         return max(steps, default=0)
 
-    monkeypatch.setattr(VibeVoiceAsrAudioTower, "forward", watched)
+    monkeypatch.setattr(TiledAudioTower, "forward", watched)
     with in_process_llm(
         hf_checkpoint,
         enforce_eager=True,

@@ -4,10 +4,10 @@
 
 import pytest
 from torch._dynamo.utils import counters
-from vllm.exceptions import VLLMValidationError
 
 from vllm import SamplingParams
-from vllm.model_executor.models.vibevoice_asr.encoder import VibeVoiceAsrAudioTower
+from vllm.exceptions import VLLMValidationError
+from vllm.model_executor.models.vibevoice_asr.encoder import TiledAudioTower
 
 from . import reference
 from .audio import HOP, RATE, sound, user
@@ -22,14 +22,14 @@ LONGEST = (CONTEXT - 128) * HOP
 @pytest.fixture(scope="module")
 def encoded():
     """The lengths of the waveforms in each pass of the tower."""
-    passes, forward = [], VibeVoiceAsrAudioTower.forward
+    passes, forward = [], TiledAudioTower.forward
 
     def watched(self, batch, *args):
         passes.append([len(waveform) for waveform in batch.waveforms])
         return forward(self, batch, *args)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(VibeVoiceAsrAudioTower, "forward", watched)
+        patch.setattr(TiledAudioTower, "forward", watched)
         yield passes
 
 

@@ -15,8 +15,7 @@ from vllm.model_executor.model_loader import get_model_cls
 from vllm.model_executor.models.interfaces_live import Turn
 
 from . import published
-from .meta_model import meta_model
-from .test_checkpoints import meta_tensors
+from .meta_model import meta_model, meta_tensors
 
 # fmt: off
 HEADER = [

@@ -3,21 +3,21 @@
 """The built-in chat template, as text."""
 
 import pytest
+from transformers import AutoTokenizer
 
 from vllm.config import ModelConfig
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers.hf import safe_apply_chat_template
 
-from .reference import KEYS, prompt
+from .small import MARK, prompt, sentence
+from .small import small_checkpoint as small_checkpoint
 
 AUDIO = {"type": "audio"}
-MARK = "<|object_ref_start|><|box_start|><|object_ref_end|>\n"
 OWN = "This is a 12.5 seconds audio, please transcribe it with these keys: A, B"
 
 
 def ours(context=None):
-    ask = f"with extra info: {context}\n\nPlease" if context else "please"
-    return f"{MARK}This is a <|AUDIO_DURATION|> seconds audio, {ask} {KEYS}"
+    return MARK + sentence(context)
 
 
 def message(*parts, role="user"):
@@ -26,8 +26,9 @@ def message(*parts, role="user"):
 
 
 @pytest.fixture(scope="module")
-def render(hf_checkpoint, tokenizer):
-    config = ModelConfig(str(hf_checkpoint))
+def render(small_checkpoint):
+    config = ModelConfig(str(small_checkpoint))
+    tokenizer = AutoTokenizer.from_pretrained(small_checkpoint)
 
     def render(*messages, **options):
         options.setdefault("add_generation_prompt", True)
@@ -76,7 +77,8 @@ def test_system_message_replaces_the_default(render, role):
     assert rendered == prompt(ours(), system="Be brief.")
 
 
-def test_adding_a_turn_keeps_the_earlier_tokens(render, tokenizer):
+def test_adding_a_turn_keeps_the_earlier_tokens(render, small_checkpoint):
+    tokenizer = AutoTokenizer.from_pretrained(small_checkpoint)
     turns = [
         message(AUDIO, "Ada"),
         {"role": "assistant", "content": "[]"},

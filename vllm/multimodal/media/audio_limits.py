@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from vllm import envs
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.utils.mem_constants import MiB_bytes
-
-from vllm import envs
 
 from .audio import AudioMediaIO
 from .audio_stream import AudioReader, AudioSource, read_mono
@@ -52,7 +52,7 @@ class OperatorLimits:
 
 @dataclass(frozen=True)
 class AudioLimits:
-    """What a model's `get_audio_limits(model_config)` class method returns."""
+    """What `get_audio_limits` of a model's config hook returns."""
 
     sample_rate: int
     max_duration_s: float
@@ -157,10 +157,13 @@ class AudioLimits:
         return read_mono(self.open(source))
 
 
-def connector_kwargs(model_cls: type, model_config: "ModelConfig") -> dict[str, Any]:
+def connector_kwargs(model_config: "ModelConfig") -> dict[str, Any]:
     """Nothing for other models, whose connector may not know the argument."""
-    stated = getattr(model_cls, "get_audio_limits", None)
-    return {"audio_limits": stated(model_config)} if stated else {}
+    from vllm.model_executor.models.config import MODELS_CONFIG_MAP
+
+    hook = MODELS_CONFIG_MAP.get(model_config.architecture)
+    limits = hook.get_audio_limits(model_config) if hook else None
+    return {"audio_limits": limits} if limits else {}
 
 
 def get_data_file_name(media_type: str) -> str:

@@ -16,7 +16,6 @@ from transformers import (
 _ARCHITECTURE = "VibeVoiceForASRTraining"
 # What Microsoft's inference class writes when it saves a merged fine-tune.
 _SAVED_ARCHITECTURE = "VibeVoiceASRForConditionalGeneration"
-_STREAMING_ARCHITECTURE = "VibeVoiceForASRStreamingTraining"
 
 # BitNet's config does not name its quantisation. Its decoder gives it away.
 _BITNET_DECODER = {
@@ -35,12 +34,12 @@ _FIXED_ENCODER_SETTINGS = {
 
 
 def _refuse_relatives(architecture: str, decoder: dict[str, Any]) -> None:
-    if architecture not in (_ARCHITECTURE, _SAVED_ARCHITECTURE):
+    if "ASR" not in architecture:
         raise ValueError(
             f"{architecture} is a VibeVoice text-to-speech model, which is not "
             "supported. For speech recognition, use microsoft/VibeVoice-ASR."
         )
-    if _BITNET_DECODER.items() <= decoder.items():
+    if architecture == _ARCHITECTURE and _BITNET_DECODER.items() <= decoder.items():
         raise ValueError(
             "This checkpoint has the decoder of VibeVoice-ASR-BitNet, whose stored "
             "weights are only right after its own quantiser, and is not supported."
@@ -71,11 +70,10 @@ class VibeVoiceConfig(PreTrainedConfig):
 
     def __init__(self, **kwargs: Any) -> None:
         decoder = kwargs.pop("decoder_config", None) or {}
-        architectures = kwargs.get("architectures")
-        # The 1.5B of this family has BitNet's decoder, with ordinary weights.
-        if architectures and architectures[0] != _STREAMING_ARCHITECTURE:
-            _refuse_relatives(architectures[0], decoder)
+        if kwargs.get("architectures") == [_SAVED_ARCHITECTURE]:
             kwargs["architectures"] = [_ARCHITECTURE]
+        for architecture in kwargs.get("architectures") or []:
+            _refuse_relatives(architecture, decoder)
 
         if decoder:
             kwargs["text_config"] = decoder

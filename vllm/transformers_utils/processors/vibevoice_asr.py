@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from vllm.exceptions import VLLMValidationError
-from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
 from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
 
 if TYPE_CHECKING:
@@ -119,13 +118,3 @@ class LongestRecording:
             limits["the audio length in --limit-mm-per-prompt"] = length
         setting, samples = min(limits.items(), key=lambda limit: limit[1])
         return cls(samples, samples / rate, setting)
-
-
-def get_audio_limits(config: "ModelConfig", seq_len: int | None = None) -> AudioLimits:
-    """The limits on decoding a file for one pass."""
-    longest = LongestRecording.of(config, seq_len)
-    rate = VibeVoiceAsrAudioProcessor.from_model_config(config).sampling_rate
-    # Twice an hour of 48 kHz, 24-bit stereo WAV.
-    file_mb = 2048
-    operator = OperatorLimits.from_env()
-    return AudioLimits(rate, longest.seconds, longest.setting, file_mb, operator)

@@ -18,13 +18,12 @@ from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.cache import MultiModalProcessorOnlyCache
 from vllm.renderers.hf import safe_apply_chat_template
 
-from ...vibevoice_asr import published, reference
-from ...vibevoice_asr.audio import HOP, RATE, sound
-from ...vibevoice_asr.fixtures import *  # noqa: F403
+from ...vibevoice_asr import published, small
+from ...vibevoice_asr.published import published_hf as published_hf
+from ...vibevoice_asr.small import HOP, MARK, RATE, noise
+from ...vibevoice_asr.small import small_checkpoint as small_checkpoint
 
 pytestmark = pytest.mark.skip_global_cleanup
-
-MARK = "<|object_ref_start|><|box_start|><|object_ref_end|>\n"
 
 
 def processor_for(folder, **settings):
@@ -32,10 +31,10 @@ def processor_for(folder, **settings):
 
 
 @pytest.fixture(scope="module")
-def processor(hf_checkpoint):
+def processor(small_checkpoint):
     # Items this short split most of the longer test recordings.
     settings = {"mm_processor_kwargs": {"item_length": 5}}
-    return processor_for(hf_checkpoint, dtype="bfloat16", **settings)
+    return processor_for(small_checkpoint, dtype="bfloat16", **settings)
 
 
 def process(processor, prompt, audios, **options):
@@ -83,7 +82,7 @@ def test_prompt_ids_are_the_real_models(layout, published_hf, tmp_path):
     config = processor.info.ctx.model_config
 
     for golden in published.golden_prompts():
-        audio = sound(round(float(golden["duration"]) * RATE))
+        audio = noise(round(float(golden["duration"]) * RATE))
         expected = golden["input_ids"] + [151644, 77091, 198]
         assert chat_ids(processor, audio, golden["context"]) == expected
 
@@ -97,18 +96,19 @@ def test_prompt_ids_are_the_real_models(layout, published_hf, tmp_path):
 
 
 def test_plugins_tokenizer_files_do_not_change_the_prompt(
-    original_checkpoint, hf_checkpoint, tokenizer, tmp_path
+    processor, small_checkpoint, tmp_path
 ):
-    shutil.copy(original_checkpoint / "config.json", tmp_path)
-    add_plugin_tokenizer(hf_checkpoint, tmp_path)
-    ids = chat_ids(processor_for(tmp_path), sound(9000), "Ada")
-    assert ids == tokenizer.encode(reference.trained_prompt(9000, "Ada"))
+    shutil.copy(small_checkpoint / "config.json", tmp_path)
+    add_plugin_tokenizer(small_checkpoint, tmp_path)
+    ids = chat_ids(processor_for(tmp_path), noise(9000), "Ada")
+    prompt = small.prompt(MARK + small.sentence("Ada"))
+    assert ids == process(processor, prompt, [noise(9000)])["prompt_token_ids"]
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_each_item_gets_its_own_frames_and_duration(processor, tokenizer, seed):
+def test_each_item_gets_its_own_frames_and_duration(processor, seed):
     """Over lengths, rates, item counts, kinds of sentence and cache states."""
-    rng = random.Random(seed)
+    rng, tokenizer = random.Random(seed), processor.info.get_tokenizer()
     cache = MultiModalProcessorOnlyCache(processor.info.ctx.model_config)
     pool = []
     for _ in range(40):
@@ -117,17 +117,19 @@ def test_each_item_gets_its_own_frames_and_duration(processor, tokenizer, seed):
             if not pool or rng.random() < 0.5:
                 rate = rng.choice([8000, 16000, RATE, 48000])
                 samples = 3 * rng.choice([1, HOP, HOP + 1, rng.randint(1, 99_999)])
-                audio = sound(samples * rate // RATE, seed=len(pool))
+                audio = noise(samples * rate // RATE, seed=len(pool))
                 pool.append(((audio, rate), samples))
             item, samples = rng.choice(pool[-3:])
             items.append(item)
             context = rng.choice([None, "Ada", "a <|AUDIO_DURATION|> b"])
             own = "This is a 1 seconds audio, <|AUDIO_DURATION|> go"
-            text = rng.choice([reference.sentence(samples, context), own, ""])
-            slot = text.replace(f"{samples / RATE:.2f}", "<|AUDIO_DURATION|>", 1)
+            slot = text = rng.choice([small.sentence(context), own, ""])
+            if slot != own:
+                text = slot.replace("<|AUDIO_DURATION|>", f"{samples / RATE:.2f}", 1)
             end = rng.choice(["\n", "<|im_end|>"])
             given += MARK + slot + end
-            expected += reference.recording(samples) + text + end
+            frames = "<|box_start|>" * -(-samples // HOP)
+            expected += MARK.replace("<|box_start|>", frames) + text + end
 
         prompt = rng.choice([given, tokenizer.encode(given)])
         cached = process(processor, prompt, items, cache=cache)
@@ -155,7 +157,7 @@ def click():
 
 @pytest.mark.parametrize(
     "audio",
-    [sound(9000), sound(9000, level=1e-6), np.zeros(50, np.float32), click()],
+    [noise(9000), noise(9000, level=1e-6), np.zeros(50, np.float32), click()],
     ids=["speech level", "quiet", "silent", "peak over 1"],
 )
 def test_loudness_is_transformers_in_float32(processor, audio):
@@ -169,6 +171,12 @@ def test_unsigned_samples_are_centred(processor, dtype, silence):
     signed = np.random.default_rng(0).integers(-100, 100, 9000)
     actual = waveform(processor, (signed + silence).astype(dtype))
     torch.testing.assert_close(actual, waveform(processor, signed / 128))
+
+
+def test_an_inverted_channel_does_not_cancel_the_voice(processor):
+    voice = noise(9000)
+    actual = waveform(processor, np.stack([voice, -voice]))
+    torch.testing.assert_close(actual, waveform(processor, voice))
 
 
 @pytest.mark.parametrize("rate", [8000, 22050, 44100, 48000, 96000])
@@ -196,8 +204,8 @@ def test_resampling_is_librosas(processor, rate, layout):
         (MARK, [np.array([0, np.nan, 0])], "not finite"),
         (MARK, [(np.array([0, -np.inf] * 999), 8000)], "not finite"),
         (MARK, [(np.ones(10**6), 1)], "limit of 3660 s"),
-        (MARK * 2, [sound(9)], "2 times, for 1 recordings"),
-        ("no marker", [sound(9)], "0 times, for 1 recordings"),
+        (MARK * 2, [noise(9)], "2 times, for 1 recordings"),
+        ("no marker", [noise(9)], "0 times, for 1 recordings"),
     ],
 )
 def test_bad_input_is_named(processor, prompt, audios, cause):
@@ -221,9 +229,9 @@ def test_bad_input_is_named(processor, prompt, audios, cause):
     ],
 )
 def test_what_is_profiled_is_the_longest_item_that_is_accepted(
-    hf_checkpoint, tmp_path, settings, stored, samples, setting
+    small_checkpoint, tmp_path, settings, stored, samples, setting
 ):
-    folder = shutil.copytree(hf_checkpoint, tmp_path / "model")
+    folder = shutil.copytree(small_checkpoint, tmp_path / "model")
     if stored:
         config = json.loads((folder / "processor_config.json").read_text())
         config["feature_extractor"]["chunk_length"] = stored
@@ -244,15 +252,15 @@ def test_what_is_profiled_is_the_longest_item_that_is_accepted(
         process(processor, MARK, [np.zeros(samples + 1, np.float32)], **raised)
 
 
-def test_embeddings_are_refused(hf_checkpoint):
-    processor = processor_for(hf_checkpoint, enable_mm_embeds=True)
+def test_embeddings_are_refused(small_checkpoint):
+    processor = processor_for(small_checkpoint, enable_mm_embeds=True)
     with pytest.raises(VLLMValidationError, match="not embeddings"):
         process(processor, MARK, torch.zeros(1, 3, 128))
 
 
-def test_limit_follows_a_context_that_shrank_to_fit(hf_checkpoint):
-    processor = processor_for(hf_checkpoint)
-    assert len(waveform(processor, sound(100 * HOP))) == 100 * HOP
+def test_limit_follows_a_context_that_shrank_to_fit(small_checkpoint):
+    processor = processor_for(small_checkpoint)
+    assert len(waveform(processor, noise(100 * HOP))) == 100 * HOP
     processor.info.ctx.model_config.max_model_len = 200
     with pytest.raises(VLLMValidationError, match="--max-model-len"):
-        waveform(processor, sound(100 * HOP))
+        waveform(processor, noise(100 * HOP))

@@ -8,23 +8,18 @@ from typing import TYPE_CHECKING
 from vllm.logger import init_logger
 from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
 from vllm.tokenizers import cached_tokenizer_from_config
-from vllm.transformers_utils.repo_utils import file_or_path_exists, resolve_revision
-from vllm.transformers_utils.utils import maybe_model_redirect
-
 from vllm.transformers_utils.processors.vibevoice_asr import (
     LongestRecording,
     VibeVoiceAsrAudioProcessor,
 )
+from vllm.transformers_utils.repo_utils import file_or_path_exists, resolve_revision
+from vllm.transformers_utils.utils import maybe_model_redirect
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig, VllmConfig
 
 logger = init_logger(__name__)
 
-_OUR_CLASSES = (
-    "VibeVoiceAsrForConditionalGeneration",
-    "VibeVoiceAsrStreamingForConditionalGeneration",
-)
 _TOKENIZER = "Qwen/Qwen2.5-7B"
 _END_TOKENS = ("<|im_end|>", "<|endoftext|>")
 _QUANTIZE_AT_START = (
@@ -78,7 +73,7 @@ def _default_generation(config: "ModelConfig", end_tokens: Sequence[str]) -> Non
 
 
 def is_replaced_by_plugin(config: "ModelConfig") -> bool:
-    return config._model_info.architecture not in _OUR_CLASSES
+    return not config._model_info.architecture.startswith("VibeVoiceAsr")
 
 
 def apply_vibevoice_asr_defaults(config: "ModelConfig") -> None:
@@ -95,7 +90,7 @@ def apply_vibevoice_asr_defaults(config: "ModelConfig") -> None:
 
 
 def apply_family_defaults(config: "ModelConfig", end_tokens: Sequence[str]) -> None:
-    """What the Streaming checkpoints need too."""
+    """What does not depend on the prompt or on where the tokenizer comes from."""
     _check_quantization(config)
     _default_generation(config, end_tokens)
     if config.original_max_model_len is None:

@@ -12,30 +12,17 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from transformers import PreTrainedConfig
+
 from vllm.config import ModelConfig
 from vllm.exceptions import VLLMValidationError
-from vllm.utils.math_utils import cdiv
-
 from vllm.multimodal.cache import BaseMultiModalProcessorCache
 from vllm.transformers_utils.processors.vibevoice_asr import (
     LongestRecording,
     VibeVoiceAsrAudioProcessor,
 )
+from vllm.utils.math_utils import cdiv
 
-from .encoder import VibeVoiceAsrEncoder
-
-
-def _get_left_context(config: PreTrainedConfig) -> int:
-    """How many frames before it an embedding depends on."""
-    with torch.device("meta"):
-        return max(
-            VibeVoiceAsrEncoder(encoder).left_context
-            for encoder in (
-                config.acoustic_tokenizer_encoder_config,
-                config.semantic_tokenizer_encoder_config,
-            )
-        )
+from .tower import get_left_context
 
 
 class ScaledAudio:
@@ -70,10 +57,10 @@ class AudioSpan:
 
 @dataclass(frozen=True)
 class CutAudio:
-    """Audio that comes to the processor as items, each with its hash."""
+    """A recording as items. The processor takes one in place of samples too."""
 
     items: list[tuple[str, AudioSpan | None]]
-    seconds: float
+    """Each item's hash, and its span unless only the recording's UUID came."""
 
 
 class RecordingSplitter:
@@ -83,7 +70,10 @@ class RecordingSplitter:
         self._config = config
         processor = VibeVoiceAsrAudioProcessor.from_model_config(config)
         self._processor = processor
-        self._context = _get_left_context(config.hf_config)
+        self._context = max(
+            get_left_context(config.hf_config.acoustic_tokenizer_encoder_config),
+            get_left_context(config.hf_config.semantic_tokenizer_encoder_config),
+        )
         self._stride = processor.item_frames - self._context
         if self._stride <= 0:
             seconds = self._context * processor.hop_length / processor.sampling_rate
@@ -94,13 +84,14 @@ class RecordingSplitter:
 
     def split(
         self,
-        audio: np.ndarray | None,
+        audio: np.ndarray | CutAudio | None,
         mm_hash: str,
         cache: BaseMultiModalProcessorCache | None,
-    ) -> list[tuple[str, AudioSpan | None]]:
-        """Each item's hash, and its span unless only the recording's UUID came."""
+    ) -> CutAudio:
+        if isinstance(audio, CutAudio):
+            return audio
         if audio is None:
-            return [(item, None) for item in self._find_cached(mm_hash, cache)]
+            return CutAudio([(h, None) for h in self._find_cached(mm_hash, cache)])
         recording = ScaledAudio(audio, self._processor)
         hop_length = self._processor.hop_length
         frames = self._processor.num_frames(len(audio))
@@ -112,7 +103,7 @@ class RecordingSplitter:
             context = self._context if i else 0
             span = AudioSpan(recording, samples, context, stop - start - context)
             items.append((item, span))
-        return items
+        return CutAudio(items)
 
     def _count(self, num_samples: int) -> int:
         frames = self._processor.num_frames(num_samples)

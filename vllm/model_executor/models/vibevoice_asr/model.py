@@ -7,24 +7,17 @@ decoder reads them and writes who said what, and when, as JSON.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import Annotated, cast
 
 import torch
 from torch import nn
-from vllm.compilation.decorators import (
-    should_torch_compile_mm_encoder,
-    support_torch_compile,
-)
-from vllm.config import ModelConfig, VllmConfig
-from vllm.distributed import get_tp_group
-from vllm.sequence import IntermediateTensors
-from vllm.utils.math_utils import cdiv
-from vllm.utils.tensor_schema import TensorSchema, TensorShape
-from vllm.utils.torch_utils import set_default_torch_dtype
 
+from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.platforms import current_platform
+from vllm.sequence import IntermediateTensors
+from vllm.utils.tensor_schema import TensorSchema, TensorShape
+from vllm.utils.torch_utils import set_default_torch_dtype
 
 from ..interfaces import (
     MultiModalEmbeddings,
@@ -37,19 +30,15 @@ from ..interfaces import (
 from ..module_mapping import MultiModelKeys
 from ..qwen3 import Qwen3ForCausalLM
 from ..utils import AutoWeightsLoader, init_vllm_registered_model, maybe_prefix
-from .encoder import (
-    AudioBatch,
-    EncoderConfig,
-    VibeVoiceAsrAudioTower,
-    VibeVoiceAsrBlock,
-)
-from .encoder.startup import choose_kernels
+from .encoder.backends import choose_kernels
+from .encoder.served import ServedAudioTower
 from .processing import (
     AUDIO_PLACEHOLDER,
     VibeVoiceAsrDummyInputsBuilder,
     VibeVoiceAsrMultiModalProcessor,
     VibeVoiceAsrProcessingInfo,
 )
+from .tower import VibeVoiceAsrAudioTower
 from .transcription import VibeVoiceAsrTranscription
 from .weights import WEIGHTS_MAPPER, check_tower_weight, check_weights
 
@@ -67,37 +56,11 @@ class VibeVoiceAsrAudioInputs(TensorSchema):
     """How many of an item's first frames are only left context for the rest."""
 
 
-@cache
-def _compiled_block_class(width: int) -> type[VibeVoiceAsrBlock]:
-    """A class for each width, as vLLM stores compiled code by class and method name."""
-
-    def forward(self: VibeVoiceAsrBlock, x: torch.Tensor) -> torch.Tensor:
-        return VibeVoiceAsrBlock.forward(self, x)
-
-    name = f"VibeVoiceAsrBlock{width}"
-    forward.__qualname__ = f"{name}.forward"
-    is_compiled = property(lambda self: not self.do_not_compile)
-    members = {"forward": forward, "is_compiled": is_compiled}
-    return support_torch_compile(
-        dynamic_arg_dims={"x": 0},
-        enable_if=should_torch_compile_mm_encoder,
-        is_encoder=True,
-    )(type(name, (VibeVoiceAsrBlock,), members))
-
-
-def _make_block(config: EncoderConfig, width: int) -> VibeVoiceAsrBlock:
-    if width > VibeVoiceAsrBlock.MAX_COMPILED_WIDTH:
-        return VibeVoiceAsrBlock(config, width)
-    return _compiled_block_class(width)(config=config, width=width)
-
-
 def _encoder_dtype(config: ModelConfig) -> torch.dtype:
     asked = getattr(config.hf_config, "audio_encoder_dtype", None)
     if asked is None:
-        device_type = current_platform.device_type
-        return VibeVoiceAsrAudioTower.dtype_for(
-            cast(torch.dtype, config.dtype), device_type
-        )
+        dtype = cast(torch.dtype, config.dtype)
+        return VibeVoiceAsrAudioTower.dtype_for(dtype, current_platform.device_type)
     if asked not in ("float32", "bfloat16"):
         raise ValueError(f"audio_encoder_dtype is float32 or bfloat16, not {asked!r}.")
     return getattr(torch, asked)
@@ -111,7 +74,7 @@ class VibeVoiceAsrBase(
     SupportsEagle,
     SupportsEagle3,
 ):
-    """The tower and the decoder, which the Streaming checkpoints have too."""
+    """The tower and the decoder, whatever the prompt is."""
 
     hf_to_vllm_mapper = WEIGHTS_MAPPER
     # vLLM runs Qwen2 decoders on its Qwen3 class.
@@ -129,19 +92,16 @@ class VibeVoiceAsrBase(
         model_config = vllm_config.model_config
         self.config = config = model_config.hf_config
         self.dtype = model_config.dtype
-        mm_config = model_config.get_multimodal_config()
-        self.share_encoding = mm_config.mm_encoder_tp_mode == "data"
         self._has_weights = False
 
         with (
             self._mark_tower_model(vllm_config, "audio"),
             set_default_torch_dtype(_encoder_dtype(model_config)),
         ):
-            self.audio_tower = VibeVoiceAsrAudioTower(
+            self.audio_tower = ServedAudioTower(
                 config.acoustic_tokenizer_encoder_config,
                 config.semantic_tokenizer_encoder_config,
                 config.text_config.hidden_size,
-                _make_block,
             )
         with self._mark_language_model(vllm_config):
             language_model = init_vllm_registered_model(
@@ -164,22 +124,11 @@ class VibeVoiceAsrBase(
             input_values=input_values, context_frames=kwargs.get("context_frames")
         )
 
-    def _encode_shared(self, batch: AudioBatch) -> torch.Tensor:
-        """Give each tensor rank an equal span of frames, even of one recording."""
-        group = get_tp_group()
-        size = cdiv(len(batch.frames), group.world_size)
-        span = batch.frames[group.rank_in_group * size :][:size]
-        share = self.audio_tower(batch, span).to(self.dtype)
-        share = nn.functional.pad(share, (0, 0, 0, size - len(span)))
-        return group.all_gather(share, dim=0)[: len(batch.frames)]
-
     def embed_multimodal(self, **kwargs: object) -> MultiModalEmbeddings:
         audio = self._parse_and_validate_audio_input(**kwargs)
         if audio is None:
             return []
-        batch = AudioBatch(list(audio.input_values), self.audio_tower.hop_length)
-        encode = self._encode_shared if self.share_encoding else self.audio_tower
-        items = encode(batch).split(batch.lengths)
+        items = self.audio_tower.embed(list(audio.input_values))
         if audio.context_frames is not None:
             contexts = audio.context_frames.tolist()
             items = [item[context:] for item, context in zip(items, contexts)]

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from transformers import BatchFeature
+
 from vllm.config import ModelConfig
 from vllm.config.multimodal import MultiModalDummyOptions
 from vllm.exceptions import VLLMValidationError
@@ -20,6 +21,7 @@ from vllm.multimodal.inputs import (
     MultiModalFieldConfig,
     MultiModalKwargsItems,
 )
+from vllm.multimodal.mono import mix_to_mono
 from vllm.multimodal.parse import (
     AudioProcessorItems,
     ModalityDataItems,
@@ -40,13 +42,12 @@ from vllm.multimodal.processing.processor import (
     MultiModalPromptUpdates,
     PlaceholderFeaturesInfo,
 )
-from vllm.utils.collection_utils import is_list_of
-
-from vllm.multimodal.media.audio_stream.channels import mix_to_mono
+from vllm.tokenizers import TokenizerLike
 from vllm.transformers_utils.processors.vibevoice_asr import (
     LongestRecording,
     VibeVoiceAsrAudioProcessor,
 )
+from vllm.utils.collection_utils import is_list_of
 
 from .items import AudioSpan, CutAudio, RecordingSplitter
 
@@ -56,6 +57,22 @@ AUDIO_PLACEHOLDER = f"<|object_ref_start|>{FRAME_TOKEN}{_END_TOKEN}"
 
 _DURATION = "<|AUDIO_DURATION|>"
 _OUR_SENTENCE = f"{_END_TOKEN}\nThis is a {_DURATION} seconds audio"
+
+
+def fill_duration(
+    tokenizer: TokenizerLike, ids: list[int], seconds: float
+) -> list[int]:
+    """Complete our sentence, if that is what `ids`, after a frame token, are.
+
+    This works on text, as the slot is no token and merges with its neighbours.
+    """
+    special = set(tokenizer.all_special_ids)
+    sentence = [*ids[:1], *takewhile(lambda i: i not in special, ids[1:])]
+    text = tokenizer.decode(sentence, skip_special_tokens=False)
+    if not text.startswith(_OUR_SENTENCE):
+        return ids
+    text = text.replace(_DURATION, f"{seconds:.2f}", 1)
+    return tokenizer.encode(text, add_special_tokens=False) + ids[len(sentence) :]
 
 
 class VibeVoiceAsrDataParser(MultiModalDataParser):
@@ -88,10 +105,8 @@ class VibeVoiceAsrDataParser(MultiModalDataParser):
         return np.asarray(normalize_audio(samples, AudioSpec(target_channels=1))), rate
 
     def _parse_audio_data(self, data: Any) -> ModalityDataItems[Any, Any] | None:
-        if isinstance(data, CutAudio):
-            return AudioProcessorItems(cast(list, [data]))
         # Items that miss the processor cache come here a second time.
-        if is_list_of(data, AudioSpan):
+        if is_list_of(data, (AudioSpan, CutAudio)):
             return AudioProcessorItems(cast(list, data))
         return super()._parse_audio_data(data)
 
@@ -192,17 +207,10 @@ class VibeVoiceAsrMultiModalProcessor(
         with timing_ctx.record("get_mm_hashes"):
             hashes = inputs.mm_hashes_override or self._get_mm_hashes(inputs)
         audios = cast(list[np.ndarray | None], recordings.get_all())
-        if isinstance(cut := audios[0], CutAudio):
-            # Its items are cached with another duration than a window has.
-            after = inputs.prompt.index(frame) + 1
-            sentence = self._fill_duration(inputs.prompt[after:], cut.seconds)
-            inputs = replace(inputs, prompt=inputs.prompt[:after] + sentence)
-            splits = [cut.items]
-        else:
-            splits = [
-                self._splitter.split(audio, mm_hash, inputs.cache)
-                for audio, mm_hash in zip(audios, hashes["audio"])
-            ]
+        splits = [
+            self._splitter.split(audio, mm_hash, inputs.cache).items
+            for audio, mm_hash in zip(audios, hashes["audio"])
+        ]
         counts = map(len, splits)
         prompt: list[int] = []
         for token in inputs.prompt:
@@ -250,31 +258,17 @@ class VibeVoiceAsrMultiModalProcessor(
 
         return [PromptReplacement("audio", frame, replacement)]
 
-    def _fill_duration(self, ids: list[int], seconds: float) -> list[int]:
-        """Complete our sentence, if that is what `ids`, after a frame token, are.
-
-        This works on text, as the slot is no token and merges with its neighbours.
-        """
-        tokenizer = self.info.get_tokenizer()
-        special = set(tokenizer.all_special_ids)
-        sentence = [*ids[:1], *takewhile(lambda i: i not in special, ids[1:])]
-        text = tokenizer.decode(sentence, skip_special_tokens=False)
-        if not text.startswith(_OUR_SENTENCE):
-            return ids
-        text = text.replace(_DURATION, f"{seconds:.2f}", 1)
-        return tokenizer.encode(text, add_special_tokens=False) + ids[len(sentence) :]
-
     def _apply_prompt_updates(
         self, token_ids: list[int], mm_prompt_updates: MultiModalPromptUpdates
     ) -> tuple[list[int], Mapping[str, list[PlaceholderFeaturesInfo]]]:
-        frame = self.info.get_frame_token_id()
+        frame, tokenizer = self.info.get_frame_token_id(), self.info.get_tokenizer()
         items = mm_prompt_updates.get("audio", [])
         marks = [i for i, token in enumerate(token_ids) if token == frame]
         filled = list(token_ids)
         ends = [*marks[1:], len(token_ids)]
         for mark, end, (update,) in reversed(list(zip(marks, ends, items))):
             assert isinstance(update.content, _Frames)
-            filled[mark + 1 : end] = self._fill_duration(
-                token_ids[mark + 1 : end], update.content.seconds
+            filled[mark + 1 : end] = fill_duration(
+                tokenizer, token_ids[mark + 1 : end], update.content.seconds
             )
         return super()._apply_prompt_updates(filled, mm_prompt_updates)

@@ -11,11 +11,14 @@ from typing import ClassVar, cast
 
 import numpy as np
 from transformers import BatchFeature, TokenizersBackend
+
 from vllm.config import ModelConfig, SpeechToTextConfig
 from vllm.config.multimodal import MultiModalDummyOptions
 from vllm.config.speech_to_text import SpeechToTextParams
 from vllm.inputs import MultiModalDataDict, TokensPrompt
+from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.inputs import MultiModalFieldConfig, MultiModalKwargsItems
+from vllm.multimodal.media.audio_limits import AudioLimits
 from vllm.multimodal.parse import MultiModalDataItems
 from vllm.multimodal.processing import (
     BaseDummyInputsBuilder,
@@ -24,16 +27,13 @@ from vllm.multimodal.processing import (
     PromptUpdate,
 )
 from vllm.tokenizers import cached_tokenizer_from_config
-
-from vllm.multimodal import MULTIMODAL_REGISTRY
-from vllm.multimodal.media.audio_limits import AudioLimits
-from vllm.transformers_utils.processors.vibevoice_asr import get_audio_limits
 from vllm.transformers_utils.processors.vibevoice_asr_streaming import (
     VibeVoiceAsrStreamingAudioProcessor,
 )
 
 from ..interfaces import SupportsTranscription
 from ..interfaces_live import SupportsLiveTranscription
+from .limits import get_audio_limits
 from .model import VibeVoiceAsrBase
 from .processing import AUDIO_PLACEHOLDER, VibeVoiceAsrProcessingInfo
 from .streaming_format import VibeVoiceAsrStreamingFormat

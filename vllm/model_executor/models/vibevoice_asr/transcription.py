@@ -12,16 +12,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.inputs import TokensPrompt
 from vllm.renderers.hf import safe_apply_chat_template
 from vllm.tokenizers import cached_tokenizer_from_config
-
-from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.parser import (
-    VibeVoiceAsrSegmentParser,
-)
-from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
-from vllm.multimodal.media.audio_limits import AudioLimits
-from vllm.transformers_utils.processors.vibevoice_asr import (
-    VibeVoiceAsrAudioProcessor,
-    get_audio_limits,
-)
+from vllm.transformers_utils.processors.vibevoice_asr import VibeVoiceAsrAudioProcessor
 
 from ..interfaces import (
     DiarizedTranscriptionSegment,
@@ -29,26 +20,9 @@ from ..interfaces import (
     StreamingTranscriptionPostProcessor,
     SupportsTranscription,
 )
+from .answer import AnswerReader
 
 MAX_CONTEXT_CHARACTERS = 16_000
-
-
-class _AnswerReader:
-    """Gives each segment of an answer as soon as it has been written."""
-
-    def __init__(self) -> None:
-        # vLLM's hooks do not say how long the recording is, so assume the longest.
-        self._parser = VibeVoiceAsrSegmentParser(
-            VibeVoiceAsrAudioProcessor.chunk_length
-        )
-
-    def read(self, text: str, finished: bool) -> Iterator[DiarizedTranscriptionSegment]:
-        events = self._parser.feed(text) + (self._parser.finish() if finished else [])
-        for s in events:
-            if isinstance(s, Segment):
-                yield DiarizedTranscriptionSegment(
-                    s.start, s.end, s.speaker or "", s.text
-                )
 
 
 class _DiarizedParser(StreamingDiarizedTranscriptParser):
@@ -56,7 +30,7 @@ class _DiarizedParser(StreamingDiarizedTranscriptParser):
         self, model_cls: type[SupportsTranscription], model_config: ModelConfig
     ) -> None:
         super().__init__(model_cls, model_config)
-        self._reader = _AnswerReader()
+        self._reader = AnswerReader()
 
     def process_delta(
         self, text_delta: str, finished: bool
@@ -66,7 +40,7 @@ class _DiarizedParser(StreamingDiarizedTranscriptParser):
 
 class _WordsOnly(StreamingTranscriptionPostProcessor):
     def __init__(self) -> None:
-        self._reader = _AnswerReader()
+        self._reader = AnswerReader()
         self._space = ""
 
     def process_delta(self, text_delta: str, finished: bool) -> str:
@@ -160,7 +134,3 @@ class VibeVoiceAsrTranscription(SupportsTranscription):
         )
         audio = (stt_params.audio, stt_params.stt_config.sample_rate)
         return TokensPrompt(prompt_token_ids=ids, multi_modal_data={"audio": audio})
-
-    @classmethod
-    def get_audio_limits(cls, model_config: ModelConfig) -> AudioLimits:
-        return get_audio_limits(model_config)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vllm.multimodal.mono import mix_to_mono
+
 if TYPE_CHECKING:
     import av
 
@@ -14,8 +16,6 @@ if TYPE_CHECKING:
 SILENT_PEAK = 1e-4
 
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
-_INVERTED_CORRELATION = -0.5
-_MIN_CORRELATION_SAMPLES = 1024
 
 
 def frame_kind(frame: "av.AudioFrame") -> tuple[int, str, int]:
@@ -42,30 +42,6 @@ def to_samples(frames: Sequence["av.AudioFrame"]) -> np.ndarray:
     if format.is_planar:
         return samples.reshape(channels, -1)
     return np.ascontiguousarray(samples.reshape(-1, channels).T)
-
-
-def mix_to_mono(samples: np.ndarray) -> np.ndarray:
-    """The mean of `[channels, samples]`, with inverted channels turned over.
-
-    A miswired microphone puts a voice on two channels with opposite signs, and
-    a plain mean of those is silence.
-    """
-    channels, length = samples.shape
-    if channels == 1:
-        return samples[0]
-    weights = np.full(channels, 1 / channels, np.float32)
-    with np.errstate(all="ignore"):
-        if length >= _MIN_CORRELATION_SAMPLES:
-            centered = samples - samples.mean(axis=1, keepdims=True)
-            norms = np.sqrt(np.einsum("ij,ij->i", centered, centered))
-            loudest = norms.argmax()
-            products = np.einsum("ij,j->i", centered, centered[loudest])
-            inverted = products < _INVERTED_CORRELATION * norms * norms[loudest]
-            weights[inverted] *= -1
-            # The earlier channel keeps its sign, whichever is louder just here.
-            if inverted[:loudest].any():
-                weights *= -1
-        return np.einsum("i,ij->j", weights, samples)
 
 
 def mix_to_rows(samples: np.ndarray, rows: int) -> np.ndarray:

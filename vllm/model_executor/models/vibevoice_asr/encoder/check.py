@@ -5,11 +5,11 @@
 import torch
 
 from .batch import AudioBatch
-from .encoder import _TiledForward
+from .encoder import TiledForward
 from .fused import FusedForward, Layer
 from .modules import CausalConv
 from .tiling import Tiling
-from .tower import VibeVoiceAsrAudioTower
+from .tower import TiledAudioTower
 
 # Recordings begin inside tiles, and every stage has several tiles of several programs.
 _RECORDING_FRAMES = (27, 1, 272)
@@ -39,7 +39,7 @@ class _CheckedForward(FusedForward):
 
 
 @torch.no_grad()
-def use_kernels(tower: VibeVoiceAsrAudioTower) -> None:
+def use_kernels(tower: TiledAudioTower) -> None:
     """Compile and check every kernel that `tower` needs, and switch it to them.
 
     If a kernel fails or differs, this raises and leaves the tower on plain torch.
@@ -52,14 +52,10 @@ def use_kernels(tower: VibeVoiceAsrAudioTower) -> None:
     frame_size = tower.hop_length * tower.acoustic_encoder.widths[0]
     tiling = Tiling(_FIRST_TILE_FRAMES * frame_size, _LAST_TILE_FRAMES)
 
-    def switch_to(forward_class: type[_TiledForward]) -> None:
-        tower.acoustic_encoder._forward_class = forward_class
-        tower.semantic_encoder._forward_class = forward_class
-
-    switch_to(_CheckedForward)
+    tower.run_with(_CheckedForward)
     try:
         tower(AudioBatch(waveforms, tower.hop_length), tiling=tiling)
     except Exception:
-        switch_to(_TiledForward)
+        tower.run_with(TiledForward)
         raise
-    switch_to(FusedForward)
+    tower.run_with(FusedForward)

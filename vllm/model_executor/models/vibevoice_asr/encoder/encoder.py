@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import nn
 
+from ..tower import EncoderConfig, get_left_context
 from .batch import AudioBatch
-from .modules import BlockFactory, CausalConv, EncoderConfig, Stage, VibeVoiceAsrBlock
+from .modules import BlockFactory, CausalConv, Stage, VibeVoiceAsrBlock
 from .tiling import MAX_CPU_FRAMES, Tile, Tiling, split_evenly
 
 
@@ -36,21 +37,15 @@ class VibeVoiceAsrEncoder(nn.Module):
         self.stem = stages[0]
         self.conv_layers = nn.ModuleList(stages[1:])
         self.head = CausalConv(self.widths[-1], config.hidden_size, config.kernel_size)
-
-        context_samples = self.head.context * self.hop_length + sum(
-            (conv.context + depth * (config.kernel_size - 1)) * self.hop_length // rows
-            for conv, depth, rows in zip(convs, config.depths, self.rows_per_frame)
-        )
-        # How many frames before it a frame depends on.
-        self.left_context = -(-context_samples // self.hop_length)
+        self.left_context = get_left_context(config)
         # Plain torch, until it is given a subclass that runs other kernels.
-        self._forward_class = _TiledForward
+        self.forward_class = TiledForward
 
     def iter_latents(
         self, batch: AudioBatch, frames: range, tiling: Tiling | None = None
     ) -> Iterator[torch.Tensor]:
         """The latents of a span of the batch, one tile of the last stage at a time."""
-        return self._forward_class(self, batch, tiling).run(frames)
+        return self.forward_class(self, batch, tiling).run(frames)
 
     def forward(
         self, waveforms: Sequence[torch.Tensor], tiling: Tiling | None = None
@@ -61,7 +56,7 @@ class VibeVoiceAsrEncoder(nn.Module):
         return torch.cat(list(latents)).split(batch.lengths)
 
 
-class _TiledForward:
+class TiledForward:
     """One forward pass. A stage pulls the tiles that it needs from the stage before."""
 
     def __init__(

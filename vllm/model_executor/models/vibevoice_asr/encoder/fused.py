@@ -8,10 +8,11 @@ been tuned on a GPU.
 
 import torch
 from torch import nn
+
 from vllm.triton_utils import triton
 
 from .batch import AudioBatch
-from .encoder import VibeVoiceAsrEncoder, _TiledForward
+from .encoder import TiledForward, VibeVoiceAsrEncoder
 from .kernels import block_kernel, conv_kernel
 from .modules import CausalConv, Stage, VibeVoiceAsrBlock
 from .ops import add_scaled
@@ -29,7 +30,7 @@ def _padded(size: int) -> int:
     return max(16, triton.next_power_of_2(size))
 
 
-class FusedForward(_TiledForward):
+class FusedForward(TiledForward):
     """A pass in which each convolution and each narrow block is one kernel."""
 
     def __init__(

@@ -2,32 +2,20 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """An encoder's layers: their parameters, and the formula that any device runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
-from typing import Protocol, cast
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from . import native
+from ..tower import EncoderConfig
 from .ops import add_scaled, conv1d
 from .tiling import Tile
 
 # In wider stages the matrix products take all the time, and compiling gains nothing.
 MAX_NARROW_WIDTH = 256
-
-
-class EncoderConfig(Protocol):
-    """What we read of Transformers' `VibeVoiceAcousticTokenizerEncoderConfig`."""
-
-    depths: Sequence[int]
-    downsampling_ratios: Sequence[int]
-    ffn_expansion: int
-    hidden_size: int
-    kernel_size: int
-    num_filters: int
-    rms_norm_eps: float
 
 
 class CausalConv(nn.Module):
@@ -46,11 +34,6 @@ class CausalConv(nn.Module):
         x = x.view(len(x) // self.stride, -1)
         weight, bias = self.conv.weight.mT.flatten(1), self.conv.bias
         inputs, outputs = self.conv.in_channels, self.conv.out_channels
-        if native.can_run(x, outputs):
-            tail = tile.tail(self, x, self.context)
-            return torch.ops._C.convnext_conv(
-                x, tail, tile.starts, weight, bias, native.ISA
-            )
         x, rows = tile.add_context(self, x, self.context)
         if rows is None and x.is_cpu and 1 < inputs < outputs <= MAX_NARROW_WIDTH:
             # Copying so many windows costs more than rearranging so few weights.
@@ -135,8 +118,6 @@ class VibeVoiceAsrBlock(nn.Module):
 
     def forward_tile(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
         """The block on a tile's `[time, width]`, each recording by itself."""
-        if native.can_run(x, self.width) and not self.is_compiled:
-            return self._forward_native(x, tile)
         x, rows = tile.add_context(self, x, self.context)
         if rows is None:
             return self(x)
@@ -145,26 +126,6 @@ class VibeVoiceAsrBlock(nn.Module):
             # here, beside the many of each frame.
             return self(x)[rows]
         return self.feed_forward(self.mix(x)[rows])
-
-    def _forward_native(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
-        mixer, up, down = self.mixer.conv, self.ffn.linear1, self.ffn.linear2
-        return torch.ops._C.convnext_block(
-            x,
-            tile.tail(self, x, self.context),
-            tile.starts,
-            norm=self.norm.weight,
-            mixer=mixer.weight,
-            mixer_bias=mixer.bias,
-            gamma=self.gamma,
-            ffn_norm=self.ffn_norm.weight,
-            up=up.weight,
-            up_bias=up.bias,
-            down=down.weight,
-            down_bias=down.bias,
-            ffn_gamma=self.ffn_gamma,
-            eps=self.norm.eps,
-            isa=native.ISA,
-        )
 
 
 BlockFactory = Callable[[EncoderConfig, int], VibeVoiceAsrBlock]

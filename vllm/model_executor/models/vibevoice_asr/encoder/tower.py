@@ -1,33 +1,22 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Both encoders and their connectors: audio in, the decoder's embeddings out."""
+"""The audio tower on encoders that run in tiles."""
 
-from collections import OrderedDict
+from collections.abc import Sequence
+from functools import partial
 
 import torch
-from torch import nn
 
+from ..tower import EncoderConfig, VibeVoiceAsrAudioTower
 from .batch import AudioBatch
-from .encoder import VibeVoiceAsrEncoder
-from .modules import BlockFactory, EncoderConfig, RMSNorm, VibeVoiceAsrBlock
+from .encoder import TiledForward, VibeVoiceAsrEncoder
+from .modules import BlockFactory, VibeVoiceAsrBlock
 from .tiling import Tiling
 
 
-def _make_connector(latent_size: int, hidden_size: int) -> nn.Sequential:
-    layers: OrderedDict[str, nn.Module] = OrderedDict(
-        fc1=nn.Linear(latent_size, hidden_size),
-        norm=RMSNorm(hidden_size, eps=1e-6),
-        fc2=nn.Linear(hidden_size, hidden_size),
-    )
-    return nn.Sequential(layers)
-
-
-class VibeVoiceAsrAudioTower(nn.Module):
-    """Sums the two encoders' latents, each through its connector.
-
-    The reference adds Gaussian noise to the acoustic latents. This takes their
-    mean, so that the same audio gives the same embeddings and can be cached.
-    """
+class TiledAudioTower(VibeVoiceAsrAudioTower):
+    acoustic_encoder: VibeVoiceAsrEncoder
+    semantic_encoder: VibeVoiceAsrEncoder
 
     def __init__(
         self,
@@ -36,27 +25,18 @@ class VibeVoiceAsrAudioTower(nn.Module):
         hidden_size: int,
         make_block: BlockFactory = VibeVoiceAsrBlock,
     ) -> None:
-        super().__init__()
-        self.acoustic_encoder = VibeVoiceAsrEncoder(acoustic, make_block)
-        self.semantic_encoder = VibeVoiceAsrEncoder(semantic, make_block)
-        self.acoustic_connector = _make_connector(acoustic.hidden_size, hidden_size)
-        self.semantic_connector = _make_connector(semantic.hidden_size, hidden_size)
+        make_encoder = partial(VibeVoiceAsrEncoder, make_block=make_block)
+        super().__init__(acoustic, semantic, hidden_size, make_encoder)
         self.hidden_size = hidden_size
-        self.hop_length = self.acoustic_encoder.hop_length
 
-    @staticmethod
-    def dtype_for(model_dtype: torch.dtype, device_type: str) -> torch.dtype:
-        """BF16 for a BF16 model, where the device multiplies it natively.
+    def run_with(self, forward_class: type[TiledForward]) -> None:
+        """Choose the kernels of both encoders."""
+        self.acoustic_encoder.forward_class = forward_class
+        self.semantic_encoder.forward_class = forward_class
 
-        Emulated BF16 is several times slower than float32, and the weights were
-        not trained to keep activations within float16's range.
-        """
-        native = device_type != "cpu" or any(
-            torch.cpu.get_capabilities().get(name)
-            for name in ("avx512_bf16", "amx_bf16", "bf16")
-        )
-        bf16 = native and model_dtype == torch.bfloat16
-        return torch.bfloat16 if bf16 else torch.float32
+    def embed(self, waveforms: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        batch = AudioBatch(waveforms, self.hop_length)
+        return self(batch).split(batch.lengths)
 
     def forward(
         self,

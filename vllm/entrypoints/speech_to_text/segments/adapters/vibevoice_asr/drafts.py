@@ -8,14 +8,18 @@ from typing import cast
 
 from vllm.config import ModelConfig
 from vllm.inputs import TokensPrompt
-from vllm.utils import random_uuid
-
 from vllm.model_executor.models.vibevoice_asr.items import (
     AudioSpan,
     CutAudio,
     RecordingSplitter,
     ScaledAudio,
 )
+from vllm.model_executor.models.vibevoice_asr.processing import (
+    FRAME_TOKEN,
+    fill_duration,
+)
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.utils import random_uuid
 
 from ...passes.drafts import WindowPrompt
 
@@ -43,10 +47,15 @@ class PromptCutter(RecordingSplitter):
             items.append((f"{self._id}:{start}-{stop}", span))
         return items
 
-    def _get_prompt(self, audio: CutAudio) -> TokensPrompt:
+    def _get_prompt(self, audio: CutAudio, seconds: float) -> TokensPrompt:
+        # The processor would fill in the duration of the whole recording.
+        tokenizer = cached_tokenizer_from_config(self._config)
+        ids = self._prompt["prompt_token_ids"]
+        after = ids.index(tokenizer.convert_tokens_to_ids(FRAME_TOKEN)) + 1
+        sentence = fill_duration(tokenizer, ids[after:], seconds)
         return TokensPrompt(
-            prompt_token_ids=self._prompt["prompt_token_ids"],
-            multi_modal_data={"audio": audio},
+            prompt_token_ids=ids[:after] + sentence,
+            multi_modal_data={"audio": [audio]},
             # With a UUID, nothing tries to hash the audio.
             multi_modal_uuids={"audio": [random_uuid()]},
         )
@@ -58,6 +67,6 @@ class PromptCutter(RecordingSplitter):
         for first, last in pairwise(frames):
             start, end = first * self._frame_s, min(last * self._frame_s, seconds)
             parts.append(items := self._get_items(first, last))
-            prompt = self._get_prompt(CutAudio(items, end - start))
+            prompt = self._get_prompt(CutAudio(items), end - start)
             windows.append(WindowPrompt(start, end, prompt))
-        return self._get_prompt(CutAudio(list(chain(*parts)), seconds)), windows
+        return self._get_prompt(CutAudio(list(chain(*parts))), seconds), windows
