@@ -37,6 +37,7 @@ SAMPLE = Path(accuracy.__file__).with_name("sample.wav")
 TURNS = json.loads(SAMPLE.with_suffix(".json").read_text())[SAMPLE.name]
 TEXTS = [turn["text"] for turn in TURNS]
 NAMES = [f"Speaker {turn['speaker']}" for turn in TURNS]
+STOPPED = "[Not transcribed 00:00:02 to 00:00:07]"
 KEY = "key-of-the-test"
 MARKUP = "<img src=x onerror=alert(1)>${1}{{a}}"
 TIMEOUT_MS = 60_000
@@ -193,8 +194,14 @@ def test_what_has_come_is_shown_at_once_and_kept(user, relay, ending):
         expect(user.error).to_contain_text("does not answer")
     expect(user.find(".warning")).to_contain_text("The rest was not transcribed")
     saved = user.saved()
-    assert [segment["text"] for segment in saved["segments"]] == so_far
+    assert [segment["text"] for segment in saved["segments"]] == [*so_far, STOPPED]
     assert saved["finish_reason"] == "length" and len(saved["warnings"]) == 1
+
+    expect(user.find("#facts")).to_contain_text("incomplete")
+    user.correct(2, "two four", speaker="Speaker 1")
+    expect(user.find(".warning, .gap")).to_have_count(0)
+    expect(user.find("#facts")).not_to_contain_text("incomplete")
+    assert user.saved()["finish_reason"] == "stop"
 
 
 def test_closing_the_tab_frees_the_server(user, relay):
@@ -273,7 +280,7 @@ def test_the_transcript_survives_the_death_of_the_pages_program(
             user.page.reload()
             user.correct(0, "hello Ada")
             expect(user.texts.first).to_have_text("hello Ada")
-            assert user.saved()["text"] == "hello Ada seven nine"
+            assert user.saved()["text"] == f"hello Ada seven nine {STOPPED}"
 
 
 @pytest.mark.slow_test
@@ -306,13 +313,14 @@ def test_marks_are_in_place_and_markup_stays_text_on_a_phone(browser, site, tmp_
     with visit(browser, site[1], viewport={"width": 360, "height": 740}) as user:
         user.open(path)
         expect(user.find(".doubtful")).to_have_text(["unsure"])
+        gap = "[Not transcribed 00:00:03 to 00:00:07]"
         expect(user.find("#text > * > p")).to_have_text(
-            ["sure unsure", f"{MARKUP} (until 0:07)", MARKUP * 3]
+            ["sure unsure", f"{MARKUP} (until 0:07)", gap, MARKUP * 3]
         )
         user.press("1 doubtful word")
         expect(user.find(".word.spoken")).to_have_text("unsure")
         user.rename("Speaker 1", "<i>Ada</i>")
-        expect(user.names).to_have_text([MARKUP * 3, "<i>Ada</i>"])
+        expect(user.names).to_have_text([MARKUP * 3, "", "<i>Ada</i>"])
         assert user.find("#view").locator("img, b, i").count() == 0
         for element in ("html", "#text"):
             assert user.find(element).evaluate("e => e.scrollWidth <= e.clientWidth")

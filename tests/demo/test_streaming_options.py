@@ -75,7 +75,8 @@ def test_max_completion_tokens_bounds_the_whole(streaming_server, sample):
     answer = meeting.transcribe(
         streaming_server.client, sample, max_completion_tokens=5
     )
-    assert turns(answer) == [("0", "hello world")]
+    gap = "[Not transcribed 00:00:00 to 00:00:07]"
+    assert turns(answer) == [("0", "hello world"), ("", gap)]
     assert answer["finish_reason"] == "length"
     (warning,) = answer["warnings"]
     assert (warning["code"], warning["start"]) == ("max_completion_tokens", 0)

@@ -132,6 +132,7 @@ def test_what_was_left_out_is_told(api):
     answer = api.get(f"{job['id']}/content?response_format=srt")
     assert answer.headers["x-finish-reason"] == "repetition"
     assert answer.headers["x-transcription-warnings"] == "loop"
+    assert "\n[Not transcribed 00:00:00 to " in answer.text
 
 
 @pytest.mark.parametrize(

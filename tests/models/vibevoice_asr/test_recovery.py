@@ -33,6 +33,7 @@ from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 pytestmark = [pytest.mark.skip_global_cleanup, pytest.mark.asyncio]
 
 RATE = 100
+GAP = "a gap"
 TOKENIZER = small_tokenizer()
 # Reading and writing answers takes no checkpoint.
 ADAPTER = object.__new__(VibeVoiceAsrAdapter)
@@ -78,8 +79,12 @@ async def transcribe(seconds, *answers, step=7, engine=None, params=None, places
     async for event in transcriber.transcribe(window):
         if not isinstance(event, PassEnd):
             result.add(event)
+    result.add_last_gaps()
     assert result.text == " ".join(segment.text for segment in result.segments)
-    segments = [(s.start - 1000, s.end - 1000, s.text) for s in result.segments]
+    segments = [
+        (s.start - 1000, s.end - 1000, GAP if s.is_gap else s.text)
+        for s in result.segments
+    ]
     warnings = [(w.code, w.start - 1000, w.end - 1000) for w in result.warnings]
     return segments, warnings, result.finish_reason, engine.calls
 
@@ -101,7 +106,7 @@ async def test_stretch_that_defeats_the_model_is_skipped():
     again = [" la" * 900] * 7
     *answer, _ = await transcribe(90, stuck, *again, f"[{said(0, 40, 'Three.')}]")
     assert answer == [
-        [(0, 30, "One."), (30, 50, "Two la"), (50, 90, "Three.")],
+        [(0, 30, "One."), (30, 50, "Two la"), (30, 50, GAP), (50, 90, "Three.")],
         [("loop", 30, 50)],
         "repetition",
     ]
@@ -109,7 +114,7 @@ async def test_stretch_that_defeats_the_model_is_skipped():
 
 async def test_model_that_never_answers_is_given_up_on():
     *answer, calls = await transcribe(300, *["[{"] * 99)
-    assert answer == [[], [("broken_off", 0, 300)], "length"]
+    assert answer == [[(0, 300, GAP)], [("broken_off", 0, 300)], "length"]
     assert len(calls) < 15
 
 
@@ -154,7 +159,11 @@ async def test_a_retry_changes_only_how_random_it_is():
 
 async def test_answer_in_plain_words_is_kept_and_doubted():
     *answer, _ = await transcribe(10, "Hello there.")
-    assert answer == [[(0, 10, "Hello there.")], [("broken_off", 0, 10)], "length"]
+    assert answer == [
+        [(0, 10, "Hello there."), (0, 10, GAP)],
+        [("broken_off", 0, 10)],
+        "length",
+    ]
 
 
 async def test_decoding_ends_past_the_audio():

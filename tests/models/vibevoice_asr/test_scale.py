@@ -113,7 +113,7 @@ class TestTensorParallelWithLoRA:
         tuned, base = (
             parallel.client.audio.transcriptions.create(
                 model=model, file=encode(audio), extra_body={"max_completion_tokens": 6}
-            ).text
+            ).text.partition(" [Not transcribed")[0]
             for model in (name, "microsoft/VibeVoice-ASR")
         )
         assert tuned == parser.finish()[-1].text != base

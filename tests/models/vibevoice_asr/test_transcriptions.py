@@ -162,17 +162,28 @@ def test_no_speech_is_an_empty_transcript(server, format):
     assert text.strip() == ("WEBVTT" if format == "vtt" else "")
 
 
+GAP = r"\[Not transcribed 00:00:\d\d to 00:0[01]:\d\d\]"
 # script, options: the finish reason, and a pattern of the segments' texts
 ENDINGS = [
     ("meeting", {}, "stop", re.escape("|".join(s[3] for s in MEETING))),
     ("nothing", {}, "stop", ""),
-    ("meeting", {"max_completion_tokens": 3}, "length", r'.Music.\|She said "no" .*--'),
+    (
+        "meeting",
+        {"max_completion_tokens": 3},
+        "length",
+        rf'.Music.\|She said "no" .*--\|{GAP}',
+    ),
     # The server skips 2, 4, 8, 16 and 30 s, and the model fails in the same way.
-    ("broken off", {}, "length", r"(Fair start\|You saw\|?){5}"),
+    ("broken off", {}, "length", rf"(Fair start\|You saw\|{GAP}\|?){{5}}"),
     ("five loops", {}, "stop", r"Long start(\|Part \d( la\d){1,9} ok\d){5}\|Goodbye\."),
     ("word loop", {}, "stop", r"Good start\|We saw( lalala){1,9} end\."),
     ("segment loop", {}, "stop", r"Nice start(\|Thank you\.){1,9}\|Goodbye\."),
-    ("endless loop", {}, "repetition", r"(Fine start\|They saw dadada\|?){5}"),
+    (
+        "endless loop",
+        {},
+        "repetition",
+        rf"(Fine start\|They saw dadada\|{GAP}\|?){{5}}",
+    ),
 ]
 
 
@@ -230,6 +241,43 @@ def test_what_is_left_out_is_told(server, script, extra, code, start):
     assert (warning["code"], warning["start"], warning["end"]) == (code, start, 2)
     plain = post(server, script, response_format="srt", **options)
     assert plain.headers["x-transcription-warnings"] == code
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_shows_a_gap(server, format):
+    options = {"file": encode(sound(2 * RATE)), "response_format": format}
+    response = post(server, "broken off", **options)
+    text = response.json()["text"] if "json" in format else response.text
+    assert text.strip().endswith("[Not transcribed 00:00:00 to 00:00:02]")
+
+
+def test_a_gap_has_words_and_a_token_but_no_speaker(server):
+    options = {"include": ["logprobs"], "timestamp_granularities": ["word"]}
+    options |= {"response_format": "diarized_json", "file": encode(sound(2 * RATE))}
+    answer = post(server, "broken off", **options).json()
+    assert answer["gaps"] == [{"start": 0.5, "end": 2}]
+    assert " ".join(word["word"] for word in answer["words"]) == answer["text"]
+    assert {(w["speaker"], "probability" in w) for w in answer["words"][-5:]} == {
+        (None, False)
+    }
+    *events, done = stream(server, "broken off", **options)
+    deltas = [event for event in events if event.type == "transcript.text.delta"]
+    assert "".join(t.token for d in deltas for t in d.logprobs) == answer["text"]
+    assert done.gaps == answer["gaps"]
+
+
+def test_a_files_damage_is_a_gap_in_its_place(server):
+    data = save(sound(120 * RATE), RATE, "flac", "flac")
+    start, size = len(data) // 12, len(data) // 24
+    data = data[:start] + bytes(size) + data[start + size :]
+    options = {"file": data, "extra_body": {"window_seconds": 20}}
+    answer = post(server, response_format="diarized_json", **options).json()
+    (warning,), (gap,) = answer["warnings"], answer["gaps"]
+    assert gap == {"start": warning["start"], "end": warning["end"]}
+    assert (warning["code"], answer["finish_reason"]) == ("damaged_audio", "stop")
+    assert re.fullmatch(GAP, answer["segments"][3]["text"])
+    *deltas, _ = stream(server, **options)
+    assert "".join(delta.delta for delta in deltas) == answer["text"]
 
 
 def test_fields_without_effect_are_named(server):
@@ -525,6 +573,7 @@ def test_run_batch_gives_the_same_under_the_same_limits(server, checkpoint, tmp_
     bodies = {format: {"response_format": format} for format in FORMATS}
     bodies["eleven minutes"] = {"file_url": chat_url(compressed(11))}
     bodies["too long"] = {"file_url": chat_url(TOO_LONG)}
+    bodies["gap"] = {"max_completion_tokens": 1, "response_format": "srt"}
     bodies["bad"] = {"hotwords": {"not": "text"}}
     bodies["words"] = {"timestamp_granularities": ["word"], "hotwords": ["a", "b"]}
     windows = {"window_seconds": 20, "response_format": "diarized_json"}
@@ -556,6 +605,7 @@ def test_run_batch_gives_the_same_under_the_same_limits(server, checkpoint, tmp_
         )
         assert body["finish_reason"] == "stop"
     assert results["eleven minutes"]["response"]["body"]["text"] == TEXT
+    assert re.search(GAP, results["gap"]["response"]["body"]["text"])
     assert results["words"]["response"]["body"]["words"][-1]["word"] == "time."
     served = post(server, file=MINUTE, extra_body=windows).json()
     assert results["windows"]["response"]["body"] == served

@@ -14,11 +14,14 @@ import asyncio
 import time
 import uuid
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import soundfile
 
+from vllm.entrypoints.speech_to_text.segments.formats.recording_file import (
+    RecordingFile,
+)
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 from vllm.multimodal.media.audio_stream import UnreadableAudioError
 
@@ -28,6 +31,12 @@ from .editing import Json, to_browser
 from .sound import write_playable
 
 _UPDATE_INTERVAL_S = 0.25
+
+
+def _finish(draft: Draft, recording: Path) -> Json:
+    # A browser tells a file's name, and not its folder.
+    file = replace(RecordingFile.of(recording), path=Path(recording.name))
+    return to_browser(replace(draft.finish(), recording=file))
 
 
 @dataclass
@@ -68,7 +77,7 @@ class Actions:
                 task.result()
         except ServerError as error:
             run["error"] = str(error)
-        transcript = await asyncio.to_thread(lambda: to_browser(draft.finish()))
+        transcript = await asyncio.to_thread(_finish, draft, path)
         is_whole = draft.ending is not None
         yield run | {"done": True, "transcript": transcript, "whole": is_whole}
 

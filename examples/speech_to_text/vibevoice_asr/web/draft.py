@@ -5,9 +5,10 @@
 from dataclasses import dataclass, field
 
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import GAP_TEXT
 from vllm.entrypoints.speech_to_text.segments.transcript.words import spoken_length
 
-from .editing import Json
+from .editing import Json, unpack
 
 # The pace of ordinary speech, for words that have no times yet.
 _LETTER_S = 0.07
@@ -47,6 +48,7 @@ class Draft:
                 self._open = None
                 keys = ("start", "end", "speaker", "text")
                 self.segments.append({key: event[key] for key in keys})
+                self.segments[-1]["is_gap"] = bool(GAP_TEXT.fullmatch(event["text"]))
             case "failed":
                 warning = {key: event["error"][key] for key in ("code", "message")}
                 warning |= {key: event.get(key) for key in ("start", "end")}
@@ -76,4 +78,6 @@ class Draft:
         }
 
     def finish(self) -> SavedTranscript:
-        return SavedTranscript.from_dict(self.so_far() | (self.ending or {}))
+        answer = self.so_far() | (self.ending or {})
+        segments = [unpack(segment, "is_gap") for segment in answer["segments"]]
+        return SavedTranscript.from_dict(answer | {"segments": segments})

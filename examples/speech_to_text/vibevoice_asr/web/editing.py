@@ -6,11 +6,13 @@ The browser keeps the only copy, so no edit depends on a process that may stop. 
 copy is a saved transcript in which each segment has its own `words`.
 """
 
+import json
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from vllm.entrypoints.speech_to_text.segments.formats.diarized import gaps
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
@@ -19,41 +21,62 @@ from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
 
 Json = dict[str, Any]
 
+_WORD_FIELDS = ("text", "start", "end", "estimated", "probability")
+_SEGMENT_FIELDS = ("start", "end", "speaker", "channel", "text")
+
+
+def _pack(own_fields: Json) -> Json:
+    """A user's own fields travel as text, as JavaScript rounds large numbers."""
+    return {"own_fields": json.dumps(own_fields)} if own_fields else {}
+
+
+def unpack(part: Json, *without: str) -> Json:
+    """A part as a file has it, `without` the fields that only the browser needs."""
+    fields = {name: part[name] for name in part.keys() - {"own_fields", *without}}
+    return fields | json.loads(part.get("own_fields", "{}"))
+
+
+def _pick(part: Any, names: tuple[str, ...]) -> Json:
+    return {name: getattr(part, name) for name in names} | _pack(part.own_fields)
+
 
 def _segment_to_browser(segment: Segment) -> Json:
     # Without sound, the words are spread over the segment by their lengths.
     words = segment.words or estimate_word_times(segment, np.empty(0), 16000)
+    return _pick(segment, (*_SEGMENT_FIELDS, "is_gap")) | {
+        "words": [_pick(word, _WORD_FIELDS) for word in words]
+    }
+
+
+def _outcome(transcript: SavedTranscript) -> Json:
     return {
-        "start": segment.start,
-        "end": segment.end,
-        "speaker": segment.speaker,
-        "channel": segment.channel,
-        "text": segment.text,
-        "words": [asdict(word) for word in words],
+        "finish_reason": transcript.finish_reason,
+        "warnings": [asdict(warning) for warning in transcript.warnings],
+        "gaps": [gap.model_dump() for gap in gaps(transcript)],
     }
 
 
 def to_browser(transcript: SavedTranscript) -> Json:
-    return {
-        "duration": transcript.duration,
+    return _pick(transcript, ("duration", "language", "known_speaker_names")) | {
         "segments": [_segment_to_browser(s) for s in transcript.segments],
-        "known_speaker_names": transcript.known_speaker_names,
-        "finish_reason": transcript.finish_reason,
-        "warnings": [asdict(warning) for warning in transcript.warnings],
         "usage": {"seconds": transcript.transcribed_seconds},
         "recording": transcript.recording and transcript.recording.to_dict(),
+        **_outcome(transcript),
     }
 
 
 def from_browser(transcript: Json) -> SavedTranscript:
-    segments = transcript["segments"]
+    segments = [unpack(s, "words", "is_gap") for s in transcript["segments"]]
     words = [
-        segment | word | {"word": word["text"].strip()}
-        for segment in segments
+        unpack(word, "text")
+        | {name: segment.get(name) for name in ("speaker", "channel")}
+        | {"word": word["text"].strip()}
+        for segment in transcript["segments"]
         for word in segment.get("words", ())
     ]
     text = " ".join(segment["text"] for segment in segments)
-    return SavedTranscript.from_dict(transcript | {"words": words, "text": text})
+    rebuilt = {"segments": segments, "words": words, "text": text}
+    return SavedTranscript.from_dict(unpack(transcript) | rebuilt)
 
 
 def correct(segment: Json, text: str) -> list[Json]:
@@ -61,6 +84,11 @@ def correct(segment: Json, text: str) -> list[Json]:
     edited = segment | {"text": " ".join(text.splitlines())}
     transcript = from_browser({"duration": segment["end"], "segments": [edited]})
     return to_browser(transcript)["segments"]
+
+
+def review(transcript: Json) -> Json:
+    """What is still missing once a gap has been edited. The segments need no words."""
+    return _outcome(from_browser(transcript))
 
 
 def rename(transcript: Json, speaker: str, name: str) -> Json:

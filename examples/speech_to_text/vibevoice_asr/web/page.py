@@ -80,7 +80,12 @@ def _build(actions: Actions, example: Path | None, note: str) -> gr.Blocks:
                     "Open a saved transcript", size="md", elem_id="opener"
                 )
             with gr.Column(scale=4, min_width=320):
-                edits = (editing.correct, editing.rename, editing.export)
+                edits = (
+                    editing.correct,
+                    editing.review,
+                    editing.rename,
+                    editing.export,
+                )
                 view = gr.HTML(
                     html_template="<div></div>",
                     js_on_load=_LOAD_VIEW,

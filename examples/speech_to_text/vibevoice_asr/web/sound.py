@@ -37,6 +37,9 @@ def time_words(transcript: SavedTranscript, recording: Path) -> SavedTranscript:
     with soundfile.SoundFile(recording) as file:
         rate = file.samplerate
         for segment in transcript.segments:
+            if segment.is_gap:
+                segments.append(segment)
+                continue
             file.seek(min(round(segment.start * rate), file.frames))
             audio = file.read(round((segment.end - segment.start) * rate), "float32")
             words = estimate_word_times(segment, audio, rate)

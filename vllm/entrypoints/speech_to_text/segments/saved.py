@@ -5,77 +5,56 @@
 import json
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from vllm.logger import init_logger
 
 from vllm.entrypoints.launchers.utils.whole_file import replacing
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from .formats.cues import CueStyle
-from .formats.diarized import FORMAT_VERSION, to_diarized
+from .formats.diarized import to_diarized
 from .formats.paragraphs import to_paragraphs
-from .formats.protocol import TokenLogprob
 from .formats.recording_file import RecordingFile
+from .formats.saved_file import SavedFile
 from .formats.subtitles import to_srt, to_vtt
+from .transcript.gap_edits import (
+    as_gap,
+    finish_reason_of,
+    open_warnings,
+    unmarked_gaps,
+)
+from .transcript.gaps import gap_of, with_parts
 from .transcript.result import TranscriptionResult
-from .transcript.retiming import StoredWord, attach_words
+from .transcript.retiming import attach_words
 from .transcript.scores import tokens_between
-from .transcript.segment import FinishReason, ScoredToken, Segment, TimedWord
+from .transcript.segment import GAP_TEXT, ScoredToken, Segment
 from .transcript.words import CONTROL_CHARACTER
 
 _logger = init_logger(__name__)
 
 FORMATS = ("json", "txt", "srt", "vtt")
 
-
-class _Span(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    # The upper bound keeps a mistyped time from overflowing a subtitle's clock.
-    start: float = Field(ge=0, lt=1e7)
-    end: float = Field(ge=0, lt=1e7)
-    speaker: str | None = None
-    channel: int | None = None
+_TEXT_EDITED = AudioWarning(
+    "text_edited",
+    "The transcript's top-level `text` differs from its `segments`, and only those "
+    "count. Make corrections in the `text` of each segment.",
+)
 
 
-class _Segment(_Span):
-    text: str
-
-
-class _Word(_Span):
-    word: str
-    estimated: bool = True
-    probability: float | None = None
-
-
-class _Usage(BaseModel):
-    seconds: int | None = None
-
-
-class _File(BaseModel):
-    """What is read of a `diarized_json` answer."""
-
-    format_version: int = FORMAT_VERSION
-    duration: float = Field(ge=0, lt=1e7)
-    text: str = ""
-    language: str | None = None
-    segments: list[_Segment]
-    words: list[_Word] | None = None
-    logprobs: list[TokenLogprob] | None = None
-    known_speaker_names: list[str] | None = None
-    finish_reason: FinishReason = "stop"
-    warnings: list[AudioWarning] = []
-    usage: _Usage = _Usage()
-    recording: RecordingFile | None = None
-
-
-def _letters(*texts: str) -> str:
-    return "".join("".join(texts).split())
+def _read_segments(file: SavedFile) -> list[Segment]:
+    segments = file.get_segments()
+    spoken = [segment for segment in segments if not segment.is_gap]
+    timed = iter(
+        attach_words(spoken, file.get_spoken_words()) if file.words else spoken
+    )
+    return [
+        with_parts(as_gap(s), has_tokens=False) if s.is_gap else next(timed)
+        for s in segments
+    ]
 
 
 def _with_tokens(transcript: TranscriptionResult) -> list[Segment]:
@@ -94,6 +73,32 @@ def _with_tokens(transcript: TranscriptionResult) -> list[Segment]:
     return segments
 
 
+def _joined(
+    file: SavedFile, segments: list[Segment], gaps: list[Segment]
+) -> TranscriptionResult:
+    """The segments with their text, their tokens if those still fit, and `gaps`."""
+    # A file that names no language may still have been joined as Chinese is.
+    for language in [file.language] if file.language else ["zh", None]:
+        result = TranscriptionResult(language)
+        for segment in segments:
+            result.add(segment)
+        if result.text == file.text:
+            break
+    tokens = [ScoredToken(t.token, t.logprob) for t in file.logprobs or ()]
+    if tokens and "".join(token.text for token in tokens) == result.text:
+        result.has_logprobs, result.tokens = True, tokens
+        result.segments = _with_tokens(result)
+    if not gaps:
+        return result
+    with_gaps = TranscriptionResult(
+        language, has_logprobs=result.has_logprobs, _waiting_gaps=list(gaps)
+    )
+    for segment in result.segments:
+        with_gaps.add(segment)
+    with_gaps.add_last_gaps()
+    return with_gaps
+
+
 def write_whole(path: Path, text: str) -> None:
     """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -107,71 +112,36 @@ class SavedTranscript(TranscriptionResult):
 
     recording: RecordingFile | None = None
     """The file that it was made from, if that is known."""
+    own_fields: dict[str, Any] = field(default_factory=dict)
+    """What a user has added to the file's top level."""
 
     @classmethod
     def from_dict(cls, answer: Any) -> Self:
         """Read a `diarized_json` answer. Its segments count, also if they were edited,
         and the text and the words follow them."""
-        version = answer.get("format_version") if isinstance(answer, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise ValueError(
-                f"The transcript has format version {version}, and this vLLM reads "
-                f"up to {FORMAT_VERSION}. Upgrade vLLM."
-            )
-        try:
-            file = _File.model_validate(answer)
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"])) or "the file"
-            raise ValueError(
-                f"Not a saved transcript: {place}: {first['msg']}."
-            ) from None
+        file = SavedFile.read(answer)
+        segments, warnings = _read_segments(file), file.get_warnings()
+        before, unmarked = file.get_gaps(), []
+        if file.gaps is None:
+            unmarked = unmarked_gaps(warnings, segments, file.text, file.duration)
+            before = list(filter(None, map(gap_of, warnings)))
+        result = _joined(file, segments, unmarked)
 
-        segments = []
-        for index, s in enumerate(file.segments):
-            if s.end < s.start:
-                raise ValueError(f"segments.{index} ends before it starts.")
-            if text := s.text.strip():
-                segments.append(
-                    Segment(s.start, s.end, s.speaker or None, text, channel=s.channel)
-                )
-        if file.words:
-            stored = [
-                StoredWord(
-                    TimedWord(w.word, w.start, w.end, w.estimated, w.probability),
-                    w.speaker,
-                    w.channel,
-                )
-                for w in file.words
-            ]
-            segments = attach_words(segments, stored)
+        # A gap's text as it was typed still names it, though its times were edited.
+        marked = [s for s in file.get_segments() if GAP_TEXT.search(s.text)]
+        warnings = [w for w in warnings if w.code != _TEXT_EDITED.code]
+        result._warnings = open_warnings(warnings, before, marked + unmarked)
+        result.finish_reason = file.finish_reason
+        if len(result._warnings) < len(warnings):
+            result.finish_reason = finish_reason_of(result._warnings)
+        if file.has_edited_text:
+            _logger.warning(_TEXT_EDITED.message)
+            result.warn(_TEXT_EDITED)
 
-        # A file that names no language may still have been joined as Chinese is.
-        for language in [file.language] if file.language else ["zh", None]:
-            transcript = cls(
-                language,
-                file.duration,
-                finish_reason=file.finish_reason,
-                _warnings=file.warnings,
-                known_speaker_names=file.known_speaker_names or [],
-                transcribed_seconds=file.usage.seconds,
-                recording=file.recording,
-            )
-            for segment in segments:
-                transcript.add(segment)
-            if transcript.text == file.text:
-                break
-        transcript.language = file.language
-        tokens = [ScoredToken(t.token, t.logprob) for t in file.logprobs or ()]
-        if "".join(token.text for token in tokens) == transcript.text:
-            transcript.tokens = tokens
-            transcript.segments = _with_tokens(transcript)
-        words = _letters(*(word.word for word in file.words or ()))
-        if words == _letters(transcript.text) != _letters(file.text):
-            _logger.warning(
-                "Edits to a transcript's `text` do not count: edit `segments`."
-            )
-        return transcript
+        result.language, result.duration = file.language, file.duration
+        result.known_speaker_names = file.known_speaker_names or []
+        result.transcribed_seconds = file.usage.seconds
+        return cls(**vars(result), recording=file.recording, own_fields=file.own_fields)
 
     @classmethod
     def from_json(cls, content: bytes | str) -> Self:
@@ -216,6 +186,19 @@ class SavedTranscript(TranscriptionResult):
             self, segments=segments, known_speaker_names=list(dict.fromkeys(known))
         )
 
+    def to_dict(self, folder: Path | None = None) -> dict[str, Any]:
+        """The `diarized_json` answer, with the recording and the user's own fields."""
+        has_words = all(segment.words for segment in self.segments)
+        answer = to_diarized(self, has_words, bool(self.tokens)).model_dump()
+        if self.recording:
+            answer["recording"] = self.recording.to_dict(folder)
+        words = (word for segment in self.segments for word in segment.words)
+        for fields, segment in zip(answer["segments"], self.segments):
+            fields |= segment.own_fields
+        for fields, word in zip(answer.get("words", ()), words):
+            fields |= word.own_fields
+        return answer | self.own_fields
+
     def format(self, format: str, folder: Path | None = None, **style: Any) -> str:
         """The transcript in one of `FORMATS`, as a server would write it.
 
@@ -227,10 +210,7 @@ class SavedTranscript(TranscriptionResult):
         cues = CueStyle(**style, names=frozenset(self.known_speaker_names))
         match format:
             case "json":
-                has_words = all(segment.words for segment in self.segments)
-                answer = to_diarized(self, has_words, bool(self.tokens)).model_dump()
-                if self.recording:
-                    answer["recording"] = self.recording.to_dict(folder)
+                answer = replace(self, language=cues.language).to_dict(folder)
                 text = json.dumps(answer, ensure_ascii=False, indent=1) + "\n"
                 # A file's name need not be UTF-8, and JSON has escapes for that.
                 return text.encode(errors="backslashreplace").decode()

@@ -10,7 +10,6 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
-
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.utils.import_utils import PlaceholderModule
@@ -64,6 +63,10 @@ class AudioReader:
     def warnings(self) -> list[AudioWarning]:
         """Complete once `blocks` is exhausted."""
         return self._warnings.items
+
+    def final_warnings(self, seconds: float) -> list[AudioWarning]:
+        """Those that will not change, once `blocks` has given that many seconds."""
+        return self._warnings.final(seconds)
 
     def _open(self) -> closing[Generator[Track | None, None, None]]:
         return closing(

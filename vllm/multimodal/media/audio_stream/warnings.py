@@ -45,3 +45,11 @@ class WarningList:
                 return
         if len(alike) < _MAX_OF_A_CODE and warning not in self.items:
             self.items.append(warning)
+
+    def final(self, seconds: float) -> list[AudioWarning]:
+        """The warnings of stretches that nothing after `seconds` can be merged into."""
+        return [
+            item
+            for item in self.items[: _MAX_OF_A_CODE - 1]
+            if item.end is not None and seconds - item.end >= _MERGE_WITHIN_S
+        ]

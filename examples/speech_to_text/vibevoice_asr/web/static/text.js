@@ -11,8 +11,8 @@ const READING_MS = 4000;
 
 const isDoubtful = ({ probability }) => (probability ?? 1) < DOUBTFUL;
 
-function drawWords({ words, text }) {
-  if (!words) return [text];
+function drawWords({ words, text, is_gap }) {
+  if (!words || is_gap) return [text];
   return words.flatMap((word) => {
     const letters = word.text.trimStart();
     const span = make("span", { className: "word", start: word.start }, letters);
@@ -41,7 +41,7 @@ function drawWarning({ start, end, message }) {
 function drawSegment(segment) {
   return make(
     "div",
-    { className: "segment" },
+    { className: segment.is_gap ? "segment gap" : "segment" },
     drawTime(segment.start),
     make("bdi", { className: "name" }),
     make("button", { className: "edit edits" }, "Edit"),
@@ -69,7 +69,8 @@ export class Text {
       if (target.matches(".name")) return onRename(row.segment.speaker);
       // Whoever selects text wants to copy it.
       if (target.closest("form") || getSelection().toString()) return;
-      const start = target.start ?? (row?.segment.words ? null : row?.segment.start);
+      const hasWords = row?.querySelector(".word");
+      const start = target.start ?? (hasWords ? null : row?.segment.start);
       if (start != null) onSeek(start);
     };
     const noteScrolling = () => (this.#scrolledAt = performance.now());
@@ -124,7 +125,8 @@ export class Text {
       upcoming ??= row;
       if (seconds < start) continue;
       const index = words?.findLastIndex((word) => word.start <= seconds);
-      spoken.push(row, ...(index >= 0 ? [row.querySelectorAll(".word")[index]] : []));
+      const hasWord = index >= 0 && !row.segment.is_gap;
+      spoken.push(row, ...(hasWord ? [row.querySelectorAll(".word")[index]] : []));
     }
     if (!hasJumped && spoken.length === this.#spoken.length) {
       if (spoken.every((element, index) => element === this.#spoken[index])) return;
@@ -188,7 +190,9 @@ export class Text {
     const before = row.segment.words?.slice(0, heard + 1) ?? [];
     const caret = before.map((word) => word.text).join("").length;
     row.append(form);
-    text.setSelectionRange(caret, caret);
+    // What is typed into a gap replaces it.
+    if (row.segment.is_gap) text.select();
+    else text.setSelectionRange(caret, caret);
     text.focus();
   }
 }

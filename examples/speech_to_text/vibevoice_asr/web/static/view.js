@@ -16,6 +16,7 @@ const SAME_DURATION_S = 0.5;
 const SILENCE_MS = 15000;
 
 const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+const withoutWords = (segments) => segments.map(({ words, ...segment }) => segment);
 
 export class View {
   #$;
@@ -143,7 +144,7 @@ export class View {
     const work = this.#work;
     const [wasIdle, before] = [!this.#running, work.current?.run];
     // The open transcript stays until another has something to show.
-    if (whole || transcript?.segments.length) {
+    if (whole || transcript?.segments.some((segment) => !segment.is_gap)) {
       if (work.current?.run === run) work.current = { ...work.current, transcript };
       else work.replace({ run, name, transcript, saved });
     }
@@ -190,7 +191,8 @@ export class View {
     const facts = [clock(transcript.duration), count(this.#speakers.size, "speaker")];
     if (!transcript.segments.length) facts[1] = "no speech";
     if (warnings.length) facts.push(count(warnings.length, "warning"));
-    if (!running && transcript.finish_reason !== "stop") facts.push("incomplete");
+    if (!running && (transcript.gaps?.length || transcript.finish_reason !== "stop"))
+      facts.push("incomplete");
     if (sound && sound.name !== current.name) facts.push(`sound from ${sound.name}`);
     $("name").textContent = current?.name ?? "";
     $("facts").textContent = facts.join(" · ");
@@ -254,11 +256,15 @@ export class View {
       segment: { ...segment, speaker },
       text,
     });
-    const { segments } = this.#work.current.transcript;
-    if (!corrected || !segments.includes(segment)) return false;
-    this.#work.edit({
-      segments: segments.flatMap((s) => (s === segment ? corrected : s)),
-    });
+    const before = this.#work.current.transcript;
+    if (!corrected || !before.segments.includes(segment)) return false;
+    const segments = before.segments.flatMap((s) => (s === segment ? corrected : s));
+    const transcript = { ...before, segments: withoutWords(segments) };
+    const outcome = before.gaps?.length
+      ? await this.#call("review", { transcript })
+      : {};
+    if (!outcome || before !== this.#work.current.transcript) return false;
+    this.#work.edit({ segments, ...outcome });
     this.#draw();
     return true;
   }
@@ -281,9 +287,8 @@ export class View {
 
   async #rename(speaker, name) {
     const before = this.#work.current.transcript;
-    const segments = before.segments.map(({ words, ...segment }) => segment);
     const renamed = await this.#call("rename", {
-      transcript: { ...before, segments },
+      transcript: { ...before, segments: withoutWords(before.segments) },
       speaker,
       name,
     });

@@ -19,6 +19,7 @@ from examples.speech_to_text.vibevoice_asr.web.draft import Draft
 from vllm.entrypoints.speech_to_text.segments.saved import FORMATS, SavedTranscript
 
 SAVED = Path(__file__).with_name("saved") / "version_1.json"
+WITH_GAPS = SAVED.with_name("version_1_gaps.json")
 LIVE = "conversation.item.input_audio_transcription."
 
 
@@ -46,9 +47,11 @@ def actions(tmp_path):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_transcript_comes_back_from_the_browser_unchanged(format):
-    saved = SavedTranscript.load(SAVED)
-    sent = json.loads(json.dumps(editing.to_browser(saved)))
+@pytest.mark.parametrize("path", [SAVED, WITH_GAPS])
+def test_a_transcript_comes_back_from_the_browser_unchanged(path, format):
+    saved = SavedTranscript.load(path)
+    # JavaScript has only one kind of number.
+    sent = json.loads(json.dumps(editing.to_browser(saved)), parse_int=float)
     saved.tokens = []
     assert editing.export(sent, format) == saved.format(format)
 
@@ -66,6 +69,23 @@ def test_a_corrected_word_keeps_its_time_and_is_no_longer_doubtful(transcript):
         ("Hello", 0, 0.5),
         (" Ada.", 1.5, None),
     ]
+
+
+def test_a_correction_keeps_the_users_own_fields():
+    first = editing.to_browser(SavedTranscript.load(WITH_GAPS))["segments"][0]
+    segments = editing.correct(first, "Before that.")
+    saved = json.loads(editing.export({"duration": 1, "segments": segments}, "json"))
+    assert saved["segments"][0]["note"] and saved["words"][0]["checked"]
+
+
+def test_a_gap_that_is_typed_in_is_no_longer_missing():
+    transcript = editing.to_browser(SavedTranscript.load(SAVED))
+    segments = transcript["segments"]
+    assert [segment["is_gap"] for segment in segments] == [False] * 4 + [True, False]
+    segments[4:5] = editing.correct(segments[4], "What was said.")
+    outcome = editing.review(transcript)
+    assert outcome == {"finish_reason": "stop", "warnings": [], "gaps": []}
+    assert "Not transcribed" not in editing.export(transcript | outcome, "txt")
 
 
 def test_a_blank_text_deletes_the_segment(transcript):
@@ -99,20 +119,25 @@ def test_an_unfinished_draft_keeps_every_word_and_says_where_it_stopped():
     assert [(s.speaker, s.text) for s in kept.segments] == [
         ("0", "Hello."),
         (None, "And then"),
+        (None, "[Not transcribed 00:00:02 to 00:01:00]"),
     ]
     (warning,) = kept.warnings
     assert (kept.finish_reason, warning.code) == ("length", "stopped")
-    assert 2 < warning.start == kept.segments[-1].end < 4
+    assert 2 < warning.start == kept.segments[-2].end < 4
 
 
 def test_a_live_draft_has_the_sessions_warnings():
     draft = Draft(duration=9)
     error = {"code": "loop", "message": "It looped."}
     draft.add({"type": LIVE + "failed", "error": error, "start": 3, "end": 6})
+    gap = "[Not transcribed 00:00:03 to 00:00:06]"
+    times = {"start": 3, "end": 6}
+    draft.add({"type": LIVE + "segment", "speaker": "", "text": gap, **times})
     draft.add({"type": "input_audio_buffer.cleared"})
     saved = json.loads(draft.finish().format("json"))
     assert saved["warnings"] == [error | {"start": 3, "end": 6}]
     assert saved["finish_reason"] != "stop"
+    assert saved["text"] == gap and "is_gap" not in saved["segments"][0]
 
 
 def test_sound_that_no_browser_plays_is_converted(actions, tmp_path):

@@ -31,11 +31,22 @@ def times(segment):
 
 def test_version_1_opens_whole(answer):
     transcript = SavedTranscript.load(VERSION_1)
-    assert json.loads(transcript.format("json")) == answer
+    saved = json.loads(transcript.format("json"))
+    # It tells of its gap only in a warning, and gains the gap's segment.
+    gap = "[Not transcribed 00:00:07 to 00:00:37]"
+    assert saved.pop("gaps") == [{"start": 7, "end": 37}]
+    assert saved["segments"].pop(4)["text"] == gap
+    assert saved["logprobs"].pop(-2)["token"] == f" {gap}"
+    assert " ".join(word["word"] for word in saved["words"][-6:-1]) == gap
+    del saved["words"][-6:-1]
+    saved["text"] = saved["text"].replace(f" {gap}", "")
+    saved["segments"][4]["id"] = "seg_4"
+    assert saved == answer
     assert transcript.format("txt") == (
         "[00:00:00] [Music]\n\n"
         "[00:00:02] Ada: Shall we begin, Zoë?\n\n"
         "[00:00:03] Speaker 0: Yes, we can. 我们开始吧。\n\n"
+        f"{gap}\n\n"
         "[01:00:00] Speaker 0: Thanks.\n"
     )
     assert (
@@ -96,7 +107,8 @@ def test_word_times_follow_an_edited_segment(answer, text, expected):
     # The model wrote neither this text nor its new words.
     assert "logprobs" not in saved
     old = {word["word"] for word in answer["words"]}
-    assert all(("probability" in w) == (w["word"] in old) for w in saved["words"])
+    said = [word for word in saved["words"] if word["speaker"]]
+    assert all(("probability" in w) == (w["word"] in old) for w in said)
 
 
 def test_segments_may_be_renamed_split_and_deleted(answer):

@@ -9,6 +9,7 @@ from typing import Protocol
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ...segments.live import Pause, Words
+from ...segments.transcript.gaps import gap_of, join_gaps
 from ...segments.transcript.result import segment_separator
 from ...segments.transcript.segment import Segment
 from .events import (
@@ -56,6 +57,7 @@ class ItemWriter:
         self._previous_item_id: str | None = None
         self._num_segments = 0
         self._has_open_segment = False
+        self._waiting_gaps: list[Segment] = []
 
     @property
     def has_text(self) -> bool:
@@ -67,6 +69,8 @@ class ItemWriter:
         for result in results:
             if isinstance(result, AudioWarning):
                 yield warning_event(result)
+                if gap := gap_of(result):
+                    self._waiting_gaps.append(gap)
             elif isinstance(result, Segment):
                 yield self._write_segment(result)
             elif isinstance(result, Pause):
@@ -75,6 +79,10 @@ class ItemWriter:
             elif result.speaker is not None:
                 # A sound is only a segment: an agent would answer "[Noise]".
                 yield from self._write_words(result)
+            if not self._has_open_segment:
+                # Like a sound, a gap is only a segment. It does not divide another.
+                gaps, self._waiting_gaps = join_gaps(self._waiting_gaps), []
+                yield from map(self._write_segment, gaps)
 
     def complete(self) -> Iterator[Event]:
         item = self._item

@@ -73,6 +73,7 @@ class Recording:
         self._multichannel = options.multichannel
         self._start, self._end = options.start or 0, options.end or math.inf
         self._result = result
+        self._told: set[AudioWarning] = set()
         self._cancelled = threading.Event()
         self._decoding = threading.Lock()
         self._reader = limits.open(
@@ -157,10 +158,14 @@ class Recording:
                     message = "The audio has samples that are not finite."
                     if not self._has_windows:
                         raise VLLMValidationError(message, parameter="file")
-                    block = np.nan_to_num(block, posinf=0, neginf=0)
-                    result.warn(
-                        AudioWarning("not_finite", message, start, result.duration)
+                    (bad,) = np.nonzero(~np.isfinite(block).all(axis=0))
+                    first, stop = (
+                        round(start + int(sample) / self._rate, 3)
+                        for sample in (bad[0], bad[-1] + 1)
                     )
+                    result.warn(AudioWarning("not_finite", message, first, stop))
+                    block = np.nan_to_num(block, posinf=0, neginf=0)
+                self._pass_on(self._reader.final_warnings(result.duration))
                 yield block
         except (ValueError, VLLMValidationError) as error:
             if not self._has_windows:
@@ -172,11 +177,15 @@ class Recording:
         if self._stopped_early:
             # The rest was not decoded, so its length is what its packets say.
             result.duration = max(result.duration, round(self.seconds, 3))
-        for warning in self._reader.warnings:
-            if (warning.start or 0) < self._end and (
-                warning.end or math.inf
-            ) > self._start:
-                result.warn(warning)
+        self._pass_on(self._reader.warnings)
+
+    def _pass_on(self, warnings: list[AudioWarning]) -> None:
+        """This is done while reading, so that a stream has each gap in its place."""
+        for warning in warnings:
+            start, end = warning.start or 0, warning.end or math.inf
+            if start < self._end and end > self._start and warning not in self._told:
+                self._told.add(warning)
+                self._result.warn(warning)
 
     def next_windows(self) -> list[Window]:
         with self._decoding:

@@ -76,6 +76,11 @@ class Answer:
         return self._report.has_unreadable_text
 
     @property
+    def unreadable_offsets(self) -> list[int]:
+        """Where in the output that text is."""
+        return self._report.unreadable_offsets
+
+    @property
     def lost_text(self) -> bool:
         """Whether the answer reached its end, but some of it could not be read."""
         return self._report.lost_text

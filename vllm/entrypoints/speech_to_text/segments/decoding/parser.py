@@ -3,7 +3,7 @@
 """The interface of a parser, which turns a model's output into words and segments."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..transcript.segment import Segment
 
@@ -29,12 +29,16 @@ class ParseReport:
     """How many spoken segments were dropped as past the audio's end."""
     first_dropped_text: str = ""
     """The first of them, which tells whether the model got there by looping."""
-    has_unreadable_text: bool = False
-    """Some of the output may be speech, and is in no segment."""
+    unreadable_offsets: list[int] = field(default_factory=list)
+    """Where the output has text that may be speech, and is in no segment."""
     lost_text: bool = False
     """The output has reached its end, and has unreadable text."""
     cut_off: Segment | None = None
     """After `finish`, the last segment if the output stopped inside its text."""
+
+    @property
+    def has_unreadable_text(self) -> bool:
+        return bool(self.unreadable_offsets)
 
 
 class SegmentParser(ABC):

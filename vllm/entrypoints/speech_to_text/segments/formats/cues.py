@@ -117,7 +117,7 @@ def _plan_turns(segments: Sequence[Segment], style: CueStyle) -> list[_Turn]:
         for s in sorted(segments, key=lambda segment: segment.start)
         if printable(s.text)
     ]
-    latest: dict[str | None, _Turn] = {}
+    latest: dict[tuple[str | None, bool], _Turn] = {}
     for i, turn in enumerate(turns):
         # Even if each character became a cue, each must last a millisecond.
         least = len(turn.segment.text)
@@ -126,7 +126,9 @@ def _plan_turns(segments: Sequence[Segment], style: CueStyle) -> list[_Turn]:
             turn.end = turn.start + max(MIN_CUE_MS, least * _READING_MS_PER_COLUMN)
             if i + 1 < len(turns):
                 turn.end = max(turn.start + least, min(turn.end, turns[i + 1].start))
-        before = latest.get(turn.segment.speaker)
+        # A gap takes no time from speech that has no speaker either.
+        voice = turn.segment.speaker, turn.segment.is_gap
+        before = latest.get(voice)
         if before and before.end > turn.start:
             # They share the time that both claim, in proportion to their lengths.
             own, other = turn.end - turn.start, before.end - before.start
@@ -135,7 +137,7 @@ def _plan_turns(segments: Sequence[Segment], style: CueStyle) -> list[_Turn]:
             soonest = max(turn.start, before.start + len(before.segment.text))
             before.end = turn.start = min(before.end, max(soonest, fair))
             turn.end = max(turn.end, turn.start + least)
-        latest[turn.segment.speaker] = turn
+        latest[voice] = turn
 
     turns.sort(key=lambda turn: turn.start)
     busy_until = 0
@@ -216,7 +218,9 @@ def _draft_cues(turn: _Turn, changes: bool, style: CueStyle) -> Iterator[_Draft]
     indent = columns(label) + 1 if label else 0
 
     layout = Layout(words, width, style.max_line_count, style.language)
-    if turn.end - turn.start <= MAX_CUE_MS and layout.lines(0, len(words), indent):
+    # A gap is shown for as long as it lasts.
+    is_one_cue = turn.end - turn.start <= MAX_CUE_MS or turn.segment.is_gap
+    if is_one_cue and layout.lines(0, len(words), indent):
         yield _Draft(turn.start, turn.end, turn, label, layout, 0, len(words))
         return
     breaks = layout.breaks(turn.end, indent, indent if turn.interleaved else 0)

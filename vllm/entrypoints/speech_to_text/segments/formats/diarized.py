@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ...transcription.protocol import TranscriptionUsageAudio
+from ..transcript.gaps import has_end
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import ScoredToken, Segment
 from .protocol import (
@@ -15,6 +16,7 @@ from .protocol import (
     DiarizedSegment,
     SpeakerWord,
     TokenLogprob,
+    TranscriptionGap,
     TranscriptionWarning,
 )
 
@@ -45,6 +47,15 @@ def usage(result: TranscriptionResult) -> TranscriptionUsageAudio:
     return TranscriptionUsageAudio(seconds=math.ceil(round(seconds, 6)))
 
 
+def gaps(result: TranscriptionResult) -> list[TranscriptionGap]:
+    return [
+        TranscriptionGap(
+            start=gap.start, end=gap.end if has_end(gap) else None, channel=gap.channel
+        )
+        for gap in result.gaps
+    ]
+
+
 def outcome(
     result: TranscriptionResult, has_words: bool, has_logprobs: bool
 ) -> dict[str, Any]:
@@ -53,6 +64,7 @@ def outcome(
         "text": result.text,
         "finish_reason": result.finish_reason,
         "warnings": [TranscriptionWarning(**asdict(w)) for w in result.warnings],
+        "gaps": gaps(result) or None,
         "logprobs": logprobs(result.tokens) if has_logprobs else None,
     }
     if has_words:

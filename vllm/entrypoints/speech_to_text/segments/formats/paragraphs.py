@@ -4,6 +4,7 @@
 
 from collections.abc import Sequence
 
+from ..transcript.gaps import clock
 from ..transcript.result import segment_separator
 from ..transcript.segment import Segment
 from ..transcript.words import printable
@@ -15,22 +16,25 @@ _PARAGRAPH_CHARACTERS = 600
 
 
 def to_paragraphs(segments: Sequence[Segment], style: CueStyle) -> str:
-    """Paragraphs that each begin with their time and their speaker."""
+    """Paragraphs that each begin with their time and their speaker. A gap stands
+    alone."""
     paragraphs: list[str] = []
     last = None
     for segment in segments:
         if not (text := printable(segment.text)):
             continue
-        if (
+        if segment.is_gap:
+            paragraphs.append(text)
+        elif (
             last is not None
+            and not last.is_gap
             and last.speaker == segment.speaker
             and segment.start - last.end < _PARAGRAPH_PAUSE_S
             and len(paragraphs[-1]) < _PARAGRAPH_CHARACTERS
         ):
             paragraphs[-1] += segment_separator(last.text, text) + text
         else:
-            minutes, seconds = divmod(int(segment.start), 60)
-            time = f"[{minutes // 60:02}:{minutes % 60:02}:{seconds:02}]"
+            time = f"[{clock(segment.start)}]"
             name = shown_name(segment.speaker, style)
             paragraphs.append(f"{time} {name}: {text}" if name else f"{time} {text}")
         last = segment

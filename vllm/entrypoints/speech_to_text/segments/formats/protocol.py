@@ -30,6 +30,11 @@ class OnChannel(OpenAIBaseModel):
     channel: int | None = optional("With `multichannel`, counted from 0.")
 
 
+class TranscriptionGap(OnChannel):
+    start: float
+    end: float | None = optional("Left out if it is not known how much is missing.")
+
+
 class SpeakerWord(OnChannel, TranscriptionWord):
     speaker: str | None
     estimated: bool = Field(description="False if an aligner gave the times.")
@@ -55,6 +60,9 @@ class TranscriptOutcome(WithLogprobs):
         description="Only `stop` means that the model left nothing out."
     )
     warnings: list[TranscriptionWarning]
+    gaps: list[TranscriptionGap] | None = optional(
+        "The stretches that the text marks as not transcribed, if there are any."
+    )
     words: list[SpeakerWord] | None = optional("If word timestamps are asked for.")
     word_timing: Literal["estimated", "aligned"] | None = optional(
         "Whether the words' times are all estimated, or some from an aligner."

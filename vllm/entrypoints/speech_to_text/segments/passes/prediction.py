@@ -5,6 +5,7 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import regex as re
@@ -12,6 +13,7 @@ from vllm.exceptions import VLLMValidationError
 
 from ..formats.subtitles import srt, webvtt
 from ..saved import SavedTranscript
+from ..transcript.gaps import without_gaps
 from ..transcript.segment import Segment
 
 _SUBTITLES = re.compile(r"WEBVTT\b|\d+\s+\d[\d:,.]+ --> ")
@@ -26,7 +28,7 @@ class Draft(NamedTuple):
 
 
 def _text_between(start: float, end: float, text: str) -> Segment:
-    return Segment(start, end, None, " ".join(text.split()))
+    return Segment(start, end, None, " ".join(without_gaps(text).split()))
 
 
 def _read_cues(text: str) -> list[Segment]:
@@ -47,9 +49,12 @@ def read_prediction(prediction: str) -> Draft:
     try:
         if text.startswith("{") and '"segments"' in text:
             answer = {"duration": 0, "segments": json.loads(text).get("segments")}
-            return Draft(SavedTranscript.from_dict(answer).segments)
+            segments = SavedTranscript.from_dict(answer).segments
+            said = (replace(s, text=without_gaps(s.text)) for s in segments)
+            return Draft([segment for segment in said if segment.text])
         if _SUBTITLES.match(text):
-            return Draft(_read_cues("\n".join(text.splitlines())), is_text=True)
+            cues = _read_cues("\n".join(text.splitlines()))
+            return Draft([cue for cue in cues if cue.text], is_text=True)
     except (
         ValueError,
         OverflowError,

@@ -53,6 +53,7 @@ class Transcription:
     ) -> None:
         self.request_id = task.engine.request_id
         self.result = task.result
+        self.result.has_logprobs = task.options.logprobs
         self.recording = recording
         self.window_count = 0
         self.outcome = "abort"
@@ -106,6 +107,8 @@ class Transcription:
             for segment in merger.release():
                 for added in self.result.add(segment):
                     yield added
+            for added in self.result.add_last_gaps():
+                yield added
             self.outcome = self.result.finish_reason
         except Exception:
             self.outcome = "error"

@@ -8,9 +8,10 @@ import regex as re
 
 from vllm.multimodal.media.audio_stream import AudioWarning
 
+from .gaps import comes_before, covers, gap_of, has_end, join_gaps, with_parts
 from .language import language_code
 from .scores import tokens_between
-from .segment import FinishReason, ScoredToken, Segment, TextDelta
+from .segment import GAP_TEXT, FinishReason, ScoredToken, Segment, TextDelta
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\u3000-\u303f\uff01-\uff60]"
 # Digits and ASCII punctuation belong to no script, so look past them.
@@ -50,13 +51,50 @@ class TranscriptionResult:
     """Empty unless logprobs were asked for. Joined, their texts are `text`."""
     transcribed_seconds: float | None = None
     """How much of the recording was transcribed, if not all of it."""
+    has_logprobs: bool = False
+    """Whether logprobs were asked for, so that a gap needs a token too."""
+    # Warnings come early, as windows are decoded ahead. Their gaps wait here.
+    _waiting_gaps: list[Segment] = field(default_factory=list)
 
     @property
     def text(self) -> str:
         return "".join(self.text_parts)
 
+    @property
+    def gaps(self) -> list[Segment]:
+        """The segments that mark a stretch as not transcribed."""
+        return [segment for segment in self.segments if GAP_TEXT.search(segment.text)]
+
     def add(self, event: TextDelta | Segment) -> list[TextDelta | Segment]:
-        """Add words, or a segment with whatever of its text is still to come."""
+        """Add words, or a segment with whatever of its text is still to come.
+
+        Gaps that lie before a segment are added first.
+        """
+        if not self._waiting_gaps or self._open_length:
+            return self._append(event)
+        if isinstance(event, TextDelta):
+            # Only their segment's start will tell whether the words follow a gap.
+            return [] if any(map(has_end, self._waiting_gaps)) else self._append(event)
+        due = [gap for gap in self._waiting_gaps if comes_before(gap, event)]
+        return ([] if event.is_gap else self._add_gaps(due)) + self._append(event)
+
+    def add_last_gaps(self) -> list[TextDelta | Segment]:
+        """Call this after the last segment."""
+        return self._add_gaps(list(self._waiting_gaps))
+
+    def _add_gaps(self, gaps: list[Segment]) -> list[TextDelta | Segment]:
+        for gap in gaps:
+            self._waiting_gaps.remove(gap)
+        # Work that was taken up again has its earlier gaps among its segments.
+        marked = [s for s in self.segments if s.is_gap] if gaps else []
+        new = (gap for gap in gaps if not any(covers(old, gap) for old in marked))
+        return [
+            added
+            for gap in join_gaps(new)
+            for added in self._append(with_parts(gap, self.has_logprobs))
+        ]
+
+    def _append(self, event: TextDelta | Segment) -> list[TextDelta | Segment]:
         closes = isinstance(event, Segment)
         first = self._open_length if closes else 0
         text = event.text[first:]
@@ -81,6 +119,8 @@ class TranscriptionResult:
     def warn(self, warning: AudioWarning, reason: FinishReason = "stop") -> None:
         """Give a `reason` other than `stop` if the model left speech out."""
         self._warnings.append(warning)
+        if gap := gap_of(warning):
+            self._waiting_gaps.append(gap)
         if "length" in (reason, self.finish_reason):
             self.finish_reason = "length"
         elif reason != "stop":

@@ -3,9 +3,16 @@
 """The parts of a transcript: segments, their words, and their tokens."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+import regex as re
 
 FinishReason = Literal["stop", "length", "repetition"]
+
+# The text of a gap. A subtitle may have broken it into lines.
+GAP_TEXT = re.compile(
+    r"\[Not\s+transcribed\s+\d+:\d\d:\d\d\s+to\s+(?:\d+:\d\d:\d\d|the\s+end)\]"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +26,12 @@ class TimedWord:
     """Whether the times are estimated, and do not come from an aligner."""
     probability: float | None = None
     """The mean probability of the word's tokens, if logprobs were asked for."""
+    own_fields: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    """What a user has added to the word in a saved transcript."""
+
+    @property
+    def middle(self) -> float:
+        return (self.start + self.end) / 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +59,13 @@ class Segment:
     """Empty until the words are timed. Joined, their texts are `text`."""
     tokens: tuple[ScoredToken, ...] = field(default=(), compare=False)
     """Empty unless logprobs were asked for. Joined, their texts are `text`."""
+    own_fields: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    """What a user has added to the segment in a saved transcript."""
+
+    @property
+    def is_gap(self) -> bool:
+        """Whether it stands in for a stretch that was not transcribed."""
+        return bool(GAP_TEXT.fullmatch(self.text))
 
 
 @dataclass(frozen=True, slots=True)

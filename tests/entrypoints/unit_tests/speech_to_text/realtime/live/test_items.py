@@ -82,6 +82,15 @@ def test_a_warning_fails_an_item_of_its_own(code, vllm_type):
     assert to_vllm_event(failed)["type"] == vllm_type
 
 
+def test_a_gap_is_a_segment_that_follows_the_open_one():
+    words, segment = say("0", "a")
+    events = write([words, AudioWarning("loop", "Lost.", 2.0, 3.0), segment])
+    gap = "[Not transcribed 00:00:02 to 00:00:03]"
+    assert values(events, "segment", "text") == ["a", gap]
+    assert values(events, "segment", "speaker") == ["0", ""]
+    assert values(events, "completed", "transcript") == ["a"]
+
+
 @pytest.mark.parametrize(
     ("completes", "counts", "warnings"), [(True, [2, 2, 1], 0), (False, [1], 2)]
 )

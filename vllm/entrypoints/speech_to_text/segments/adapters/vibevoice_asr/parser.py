@@ -190,7 +190,7 @@ class VibeVoiceAsrSegmentParser(SegmentParser):
     def _skip(self, text: str) -> None:
         """Pass over text that belongs to no segment, and note if it has words."""
         if not self.report.ended and _SPOKEN.search(text):
-            self.report.has_unreadable_text = True
+            self.report.unreadable_offsets.append(self._offset)
 
     def _before_segments(self) -> None:
         assert self._lead_in is not None
@@ -319,8 +319,9 @@ class VibeVoiceAsrSegmentParser(SegmentParser):
         self._end_word()
         draft, self._draft, self._space = self._draft, _Draft(), ""
         if not draft.words:
-            if is_whole and draft.fields and not draft.has_content:
-                self.report.has_unreadable_text |= not self.report.ended
+            is_lost = is_whole and draft.fields and not draft.has_content
+            if is_lost and not self.report.ended:
+                self.report.unreadable_offsets.append(self._offset)
         elif self.report.ended:
             self._drop(draft)
         elif draft.is_past_end or self._timeline.is_suspect(draft.times):
