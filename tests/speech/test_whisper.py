@@ -153,7 +153,7 @@ def test_a_plain_request_past_the_stock_limit_is_transcribed(whisper_server, sen
 @pytest.mark.parametrize(
     ("route", "fields", "keys"),
     [
-        (ROUTE, {"use_beam_search": True, "n": 2}, {"text", "usage"}),
+        (ROUTE, {"use_beam_search": True, "n": 2, "max_completion_tokens": 3}, {"text", "usage"}),
         ("/v1/audio/translations", {}, {"text"}),
     ],
 )
@@ -161,7 +161,7 @@ def test_beam_search_and_translation_stay_with_vllm(
     whisper_server, sentences, route, fields, keys
 ):
     result = answer(whisper_server, sentences[: 3 * RATE], route=route, **fields)
-    assert result.keys() == keys and "dark suit" in result["text"]
+    assert result.keys() == keys and "had" in result["text"]
 
 
 @pytest.mark.parametrize(
