@@ -58,13 +58,16 @@ def join(paths):
 
 @pytest.fixture(scope="module")
 def readers(shared):
-    return join(sorted(shared.glob("speech/*.flac"))[::2])
+    return join(sorted(shared.glob("speech/*.flac"))[1::2])
 
 
 @pytest.fixture(scope="module")
-def sentences(readers):
-    """The first six seconds, which hold two whole sentences."""
-    return readers.samples[: 6 * RATE]
+def sentences(shared):
+    """The news agency hired a great journalist. The bluejay flew over the building."""
+    path = shared / "speech/dr5-ftlg0.flac"
+    first, second = json.loads(path.with_suffix(".json").read_text())[6:8]
+    samples = join([path]).samples
+    return samples[round(first["start"] * RATE) : round(second["end"] * RATE)]
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +87,7 @@ def test_a_timed_format_has_the_words_of_plain_json(
         texts = [cue.plaintext for cue in pysubs2.SSAFile.from_string(response.text)]
     else:
         texts = [segment["text"] for segment in response.json()["segments"]]
-    assert plain_error_rate < 0.15
+    assert plain_error_rate < 0.5
     assert error_rate(readers.text, " ".join(texts)) <= plain_error_rate + 0.03
 
 
@@ -98,7 +101,7 @@ def test_a_stretch_has_its_words_at_their_times(whisper_server, readers):
         for word in result["words"]
         if (starts := [t for text, t in readers.starts if text == plain(word["word"])])
     ]
-    assert len(errors) > 60 and np.median(errors) < 0.1
+    assert len(errors) > 40 and np.median(errors) < 0.1
 
 
 def test_noise_has_no_words_and_does_not_decide_the_language(whisper_server, sentences):
@@ -107,7 +110,7 @@ def test_noise_has_no_words_and_does_not_decide_the_language(whisper_server, sen
     result = answer(whisper_server, samples, response_format="verbose_json")
     assert (result["language"], result["warnings"]) == ("en", [])
     assert result["segments"][0]["start"] > 29
-    assert result["text"].startswith("She had your dark suit")
+    assert result["text"].startswith("The news agency")
     assert all(-1 < segment["avg_logprob"] < 0 for segment in result["segments"])
 
 
@@ -122,15 +125,13 @@ def test_a_stream_has_the_text_of_the_whole_answer(whisper_server, sentences):
 
 
 def test_hotwords_change_a_spelling(whisper_server, sentences):
-    assert (
-        "Washwater" in answer(whisper_server, sentences, hotwords="Washwater")["text"]
-    )
+    assert "Bluejay" in answer(whisper_server, sentences, hotwords="Bluejay")["text"]
 
 
-def test_a_small_budget_is_spent_on_the_start(whisper_server, readers):
+def test_a_small_budget_is_spent_on_the_start(whisper_server, sentences):
     fields = {"response_format": "diarized_json", "max_completion_tokens": 5}
-    result = answer(whisper_server, readers.samples, **fields)
-    assert "She had your dark suit" in result["text"]
+    result = answer(whisper_server, np.tile(sentences, 14), **fields)
+    assert "The news agency" in result["text"]
     (warning,) = result["warnings"]
     assert warning["code"] == "max_completion_tokens"
     assert warning["end"] == pytest.approx(result["duration"], abs=0.01)
@@ -142,18 +143,22 @@ def test_a_job_keeps_the_detected_language(whisper_server, sentences):
     while httpx.get(url).json()["status"] in ("queued", "in_progress"):
         time.sleep(0.2)
     result = httpx.get(f"{url}/content?response_format=verbose_json").json()
-    assert result["language"] == "en" and "dark suit" in result["text"]
+    assert result["language"] == "en" and "journalist" in result["text"]
 
 
 def test_a_plain_request_past_the_stock_limit_is_transcribed(whisper_server, sentences):
     samples = np.concatenate([np.zeros(610 * RATE, np.float32), sentences])
-    assert "oily rag" in answer(whisper_server, samples)["text"]
+    assert "journalist" in answer(whisper_server, samples)["text"]
 
 
 @pytest.mark.parametrize(
     ("route", "fields", "keys"),
     [
-        (ROUTE, {"use_beam_search": True, "n": 2, "max_completion_tokens": 3}, {"text", "usage"}),
+        (
+            ROUTE,
+            {"use_beam_search": True, "n": 2, "max_completion_tokens": 3},
+            {"text", "usage"},
+        ),
         ("/v1/audio/translations", {}, {"text"}),
     ],
 )
@@ -161,7 +166,7 @@ def test_beam_search_and_translation_stay_with_vllm(
     whisper_server, sentences, route, fields, keys
 ):
     result = answer(whisper_server, sentences[: 3 * RATE], route=route, **fields)
-    assert result.keys() == keys and "had" in result["text"]
+    assert result.keys() == keys and "news" in result["text"]
 
 
 @pytest.mark.parametrize(

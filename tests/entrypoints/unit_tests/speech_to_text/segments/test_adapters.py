@@ -9,10 +9,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from vllm.model_executor.models.moss_transcribe_diarize import (
-    MossTranscribeDiarizeForConditionalGeneration,
-)
-from vllm.sampling_params import SamplingParams
 
 from vllm.entrypoints.speech_to_text.segments.adapters.diarized import DiarizedAdapter
 from vllm.entrypoints.speech_to_text.segments.adapters.whisper import (
@@ -27,10 +23,18 @@ from vllm.entrypoints.speech_to_text.segments.passes.untimed import UntimedDecod
 from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
 )
-from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
+    Segment,
+    TimedWord,
+)
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
 )
+from vllm.entrypoints.speech_to_text.segments.transcript.words import split_words
+from vllm.model_executor.models.moss_transcribe_diarize import (
+    MossTranscribeDiarizeForConditionalGeneration,
+)
+from vllm.sampling_params import SamplingParams
 
 pytestmark = [pytest.mark.skip_global_cleanup, pytest.mark.asyncio]
 
@@ -152,6 +156,25 @@ async def test_a_short_part_that_still_loops_is_told():
 @pytest.mark.parametrize("made_up", [" Thank you.", " you" * 400])
 async def test_what_whisper_makes_up_for_noise_is_dropped(made_up):
     assert await transcribe(Whisper(has_speech=False), 30, made_up) == ([], [], [30])
+
+
+@pytest.mark.parametrize(
+    ("again", "added"),
+    [(" Skipped words.", ["Skipped words."]), (" The last one.", [])],
+)
+async def test_a_loud_pause_is_heard_again(monkeypatch, again, added):
+    async def leave_a_pause(segment, window, language):
+        if window.duration < 9:
+            return await estimate(segment, window, language)
+        times = (0, 1), (5, 6), (6, 7), (7, 9)
+        words = (TimedWord(w, *t) for w, t in zip(split_words(segment.text), times))
+        return replace(segment, words=tuple(words))
+
+    estimate = time_words
+    monkeypatch.setitem(globals(), "time_words", leave_a_pause)
+    segments, _, heard = await transcribe(Whisper(), 9, " First. The last one.", again)
+    assert [s.text for s in segments] == ["First.", *added, "The last one."]
+    assert heard == [9, 4]
 
 
 def said(segments):

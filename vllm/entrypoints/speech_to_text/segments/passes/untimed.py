@@ -5,9 +5,10 @@
 import asyncio
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from functools import partial
 
-from ..audio.windows import Window, find_pause
+from ..audio.windows import Window, find_pause, rms
 from ..decoding.source import PassEnd, RecordingTask, WindowEvents
 from ..transcript.segment import Segment
 from ..transcript.splitting import split_sentences
@@ -20,6 +21,16 @@ _SHORTEST_S = 5.0
 _CERTAIN = 0.5
 # A model makes up a phrase for mere noise. A longer answer is not doubted.
 _DOUBTFUL_CHARACTERS = 100
+# A pause between words may hold skipped speech if it is this long, and has this share
+# of its window's loudness.
+_SKIPPED_S, _LOUD = 1.5, 0.25
+
+
+def _is_in(segment: Segment, others: list[Segment]) -> bool:
+    """Whether most of it is written already, which means that only a time was wrong."""
+    own, rest = segment.text.lower(), " ".join(s.text for s in others).lower()
+    shared = SequenceMatcher(None, own, rest, autojunk=False).find_longest_match()
+    return shared.size > len(own) / 2
 
 
 @dataclass(kw_only=True)
@@ -65,13 +76,15 @@ class UntimedDecoder(WindowDecoder):
             one_pass.retry_temperatures = ()
         return one_pass
 
-    async def _decode(self, window: Window, language: str | None) -> list[Segment]:
+    async def _decode(
+        self, window: Window, language: str | None, is_skipped: bool = False
+    ) -> list[Segment]:
         outcome = PassOutcome(window.start)
         async with aclosing(self._run_pass(window, None, outcome)) as events:
             said = [event async for event in events if isinstance(event, Segment)]
         reason = outcome.finish_reason
         is_short = bool(said) and len(said[0].text) < _DOUBTFUL_CHARACTERS
-        if is_short or reason == "repetition":
+        if (is_short and not is_skipped) or reason == "repetition":
             heard = await self.adapter.listen(self.engine, window.audio)
             if not heard.has_speech:
                 return []
@@ -86,7 +99,31 @@ class UntimedDecoder(WindowDecoder):
         if not said:
             return []
         timed = await self.task.time_words(said[0], window, language)
-        return split_sentences(timed, language)
+        sentences = split_sentences(timed, language)
+        if reason == "stop" and not is_skipped:
+            sentences += await self._decode_skipped(window, sentences, language)
+        return sorted(sentences, key=lambda sentence: sentence.start)
+
+    async def _decode_skipped(
+        self, window: Window, sentences: list[Segment], language: str | None
+    ) -> list[Segment]:
+        """Whisper may pass over a sentence, and write it when it hears only that."""
+        edges = [
+            window.start,
+            *(t for s in sentences for t in (s.start, s.end)),
+            window.end,
+        ]
+        found = []
+        for pause in map(window.between, edges[::2], edges[1::2]):
+            if pause.duration < _SKIPPED_S or rms(pause.audio) <= _LOUD * rms(
+                window.audio
+            ):
+                continue
+            heard = await self.adapter.listen(self.engine, pause.audio)
+            if heard.certainty >= _CERTAIN:
+                more = await self._decode(pause, language, is_skipped=True)
+                found += [s for s in more if not _is_in(s, sentences)]
+        return found
 
     async def _decode_halves(
         self, window: Window, language: str | None
