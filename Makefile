@@ -14,7 +14,7 @@ PYTEST = cd build/vllm && OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	-n 2 --dist loadgroup --no-loadscope-reorder $(TESTS)
 
 .PHONY: install demo demo-live demo-web test test-all lint miniature miniature-streaming
-.PHONY: wheel sdist patches export try-release
+.PHONY: check-model wheel sdist patches export try-release
 
 install: .venv/.installed
 	@$(RUN) vllm_build refresh
@@ -47,6 +47,10 @@ PAGE := examples.speech_to_text.vibevoice_asr.web --url "$$URL" $${MODEL:+--mode
 
 demo-web: install
 	@$(RUN) $(if $(value URL),$(PAGE),demo.web $(DEMO_FLAGS))
+
+# AUDIO may also be a folder, and ARGS holds further flags.
+check-model: install
+	@$(RUN) benchmarks.vibevoice_asr.check_model $(DEMO_FLAGS) $${URL:+--url "$$URL"} $(ARGS)
 
 test: install
 	$(PYTEST) $(QUICK) $(PYTEST_ARGS)

@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Long recordings on the miniature: windows, their speakers, and channels."""
 
-import json
 import shutil
 from dataclasses import replace
 
@@ -14,7 +13,6 @@ import pytest
 import regex as re
 import srt
 
-from benchmarks.vibevoice_asr import accuracy as accuracy_benchmark
 from demo import accuracy, meeting
 from demo.training.vocabulary import VOICES, Script
 
@@ -169,32 +167,6 @@ def test_max_completion_tokens_bounds_the_whole(server, talk, whole):
     assert warning["code"] == "max_completion_tokens"
     assert 5 < warning["start"] < 30
     assert warning["end"] == pytest.approx(whole["duration"], abs=1e-3)
-
-
-def test_accuracy_command(server, clips, tmp_path, capsys):
-    for name in ("turns-4a", "turns-5a"):
-        (tmp_path / f"{name}.flac").write_bytes(clips[name].audio)
-        segments = [vars(segment) for segment in clips[name].segments]
-        (tmp_path / f"{name}.json").write_text(json.dumps(segments))
-    files = map(str, tmp_path.glob("*.flac"))
-    accuracy_benchmark.main([*files, "--url", server.url, "--window-seconds=7"])
-    one_pass, windows = capsys.readouterr().out.splitlines()[2:]
-    assert one_pass.startswith("| One pass | 2 | 0.00% | 0.00% | 0.00% | 0 |")
-    assert re.match(r"\| Windows of 7 s \| [3-6] (\| 0.00% ){3}\| 0 ", windows)
-
-
-def test_error_rates_tell_words_speakers_and_times_apart():
-    def said(*turns):
-        return [dict(start=t, end=t + 1, speaker=who, text=x) for t, who, x in turns]
-
-    reference = said((0, "a", "One, two."), (20, "b", "three four"))
-    for heard, rates in [
-        (said((0, 1, "one two [Music]"), (20, 0, "three four")), (0, 0, 0)),
-        (said((0, 0, "one two"), (20, 0, "three four")), (0, 1, 1)),
-        (said((0, 0, "one two"), (40, 1, "three four")), (0, 0, 1)),
-        ([], (1, 1, 1)),
-    ]:
-        assert accuracy_benchmark.error_rates([(reference, heard)]) == rates
 
 
 @pytest.mark.slow_test

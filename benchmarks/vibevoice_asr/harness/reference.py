@@ -59,7 +59,7 @@ def logprobs(
     audios: Sequence[np.ndarray],
 ) -> torch.Tensor:
     """`[answer token, vocabulary]`, given the answer's tokens before each."""
-    ids = torch.tensor([prompt_ids + answer_ids[:-1]])
+    ids = torch.tensor([prompt_ids + answer_ids[:-1]], device=model.device)
     logits = model(input_ids=ids, **audio_inputs(model, audios)).logits
     return logits[0, len(prompt_ids) - 1 :].float().log_softmax(-1)
 

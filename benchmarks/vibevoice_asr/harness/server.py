@@ -98,7 +98,9 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 def _failure(log: str) -> str:
     """The end of the log, and then the cause, which is often far above it."""
-    cause = re.search(r"\b\w*(?:Error|Exception): .*", log)
+    # A warning may quote an error that has not happened.
+    errors = re.sub(r"(?m)^.*\bWARNING\b.*", "", log)
+    cause = re.search(r"\b(?:\w*Error|\w*Exception|error): .*", errors)
     return f"{log[-3000:]}\nvllm serve failed. {cause[0] if cause else ''}"
 
 
