@@ -74,7 +74,7 @@ SCRIPTS: dict[str, tuple[Any, ...]] = {
 
 
 @torch.no_grad()
-def save(folder: Path) -> Path:
+def save(folder: Path, hf_layout: bool = False) -> Path:
     tokenizer = checkpoints.small_tokenizer()
     paths = [path for _, *paths in SCRIPTS.values() for path in paths]
     pieces = list(dict.fromkeys(piece for path in paths for piece in path))
@@ -110,6 +110,9 @@ def save(folder: Path) -> Path:
         for path, weight in [*((path, 3.999) for path in others), (first, 4), *loops]:
             for piece, following in pairwise(path):
                 model.lm_head.weight[token[following], slot[piece]] = weight
-    checkpoints.save_original(model, folder)
-    tokenizer.save_pretrained(folder)
+    if hf_layout:
+        checkpoints.save_hf(model, tokenizer, folder)
+    else:
+        checkpoints.save_original(model, folder)
+        tokenizer.save_pretrained(folder)
     return folder

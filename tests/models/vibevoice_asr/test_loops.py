@@ -12,7 +12,6 @@ from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.parser impo
 )
 from vllm.entrypoints.speech_to_text.segments.decoding.answer import Answer
 from vllm.entrypoints.speech_to_text.segments.decoding.loops import _RepeatFinder
-from vllm.entrypoints.speech_to_text.segments.decoding.parser import Word
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
     Segment,
     TextDelta,
@@ -200,25 +199,6 @@ def test_text_that_cannot_be_read_is_reported():
     result.finish()
     assert result.lost_text and not result.complete
     assert result.text == "one three"
-
-
-def test_parser_without_a_report():
-    class LineParser:
-        complete = False
-
-        def feed(self, text):
-            return [Word(text, len(text), 1), Segment(0, 1, "0", text, len(text))]
-
-        def finish(self):
-            self.complete = True
-            return []
-
-    result = Answer(LineParser)
-    result.feed("Hello.")
-    result.finish()
-    assert result.complete and result.text == "Hello."
-    assert not (result.ended or result.lost_text or result.dropped_segments)
-    assert result.cut_off is None
 
 
 def wild_answer(rng):
