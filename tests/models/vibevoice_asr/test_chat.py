@@ -4,6 +4,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 import openai
 import pybase64
@@ -20,6 +21,18 @@ def test_recordings_of_one_prompt_keep_their_places(server, reference_model):
     audios = [sound(n, seed=n) for n in (7000, 500, 30000)]
     answer = chat(server, [user(audios[0], "names", audios[1], audios[2])])
     assert largest_error(answer, reference_model, *audios) < 1e-3
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "responses"])
+@pytest.mark.parametrize("length", [{}, {"content-length": str(257 * 2**20)}])
+def test_too_large_a_body_is_refused(server, route, length):
+    headers = {"content-type": "application/json", **length}
+    body = (bytes(2**20) for _ in range(257))
+    answer = httpx.post(
+        f"{server.url}/v1/{route}", content=body, headers=headers, timeout=120
+    )
+    assert answer.status_code == 413
+    assert "the limit is 256 MiB" in answer.json()["error"]["message"]
 
 
 def test_prefix_cache_does_not_change_the_result(server, reference_model):

@@ -2,7 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Receives an upload under the limits that its model states."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
@@ -23,6 +24,22 @@ _FORM_BYTES = MiB_bytes
 _FIELD_BYTES = 8 * MiB_bytes
 
 
+@contextmanager
+def receiving() -> Iterator[None]:
+    """Tells a client why its body did not get into a temporary file."""
+    try:
+        yield
+    except ClientDisconnect as error:
+        raise HTTPException(HTTPStatus.BAD_REQUEST, "The upload broke off.") from error
+    except OSError as error:
+        # FastAPI would call this a body that cannot be parsed.
+        logger.error("Cannot write an upload to the temporary folder: %s", error)
+        raise HTTPException(
+            HTTPStatus.INSUFFICIENT_STORAGE,
+            f"The server cannot store the upload: {error.strerror}.",
+        ) from error
+
+
 async def _read_form(request: Request, limits: AudioLimits) -> Request:
     """The request, with its form read. A large one is refused as early as can be."""
 
@@ -41,17 +58,8 @@ async def _read_form(request: Request, limits: AudioLimits) -> Request:
 
     check(int(request.headers.get("content-length", 0)))
     limited = Request(request.scope, receive)
-    try:
+    with receiving():
         await limited.form(max_part_size=_FIELD_BYTES)
-    except ClientDisconnect as error:
-        raise HTTPException(HTTPStatus.BAD_REQUEST, "The upload broke off.") from error
-    except OSError as error:
-        # FastAPI would call this a body that cannot be parsed.
-        logger.error("Cannot write an upload to the temporary folder: %s", error)
-        raise HTTPException(
-            HTTPStatus.INSUFFICIENT_STORAGE,
-            f"The server cannot store the upload: {error.strerror}.",
-        ) from error
     return limited
 
 
