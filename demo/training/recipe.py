@@ -11,6 +11,7 @@ import torch
 
 from benchmarks.vibevoice_asr.harness.checkpoints import save_original
 
+from . import voices
 from .espeak import render_phrases
 from .hearing import Hearing
 from .model import build_model
@@ -30,6 +31,7 @@ class Recipe:
     hearing_steps: int = 1_500
     clips: int = 7_000
     writing_steps: int = 2_500
+    voice_steps: int = voices.VoiceRecipe.steps
 
 
 def train(recipe: Recipe, work: Path, output: Path) -> dict[str, list[float]]:
@@ -65,4 +67,7 @@ def train(recipe: Recipe, work: Path, output: Path) -> dict[str, list[float]]:
     # The server cuts longer recordings into windows.
     settings = json.dumps({"chunk_length": MAX_SECONDS}, indent=2)
     (output / "preprocessor_config.json").write_text(settings + "\n")
-    return {"hearing": heard, "writing": written}
+
+    few = min(recipe.phrases, voices.VoiceRecipe.phrases)
+    told = voices.train(voices.VoiceRecipe(seed, few, recipe.voice_steps), work, output)
+    return {"hearing": heard, "writing": written, "voices": told}

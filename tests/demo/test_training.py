@@ -31,7 +31,9 @@ from tests.models.vibevoice_asr.checkpoints import load_reference
 
 pytestmark = pytest.mark.slow_test
 
-RECIPE = Recipe(phrases=30, hearing_steps=10, clips=24, writing_steps=10)
+RECIPE = Recipe(
+    phrases=30, hearing_steps=10, clips=24, writing_steps=10, voice_steps=20
+)
 
 
 def require_espeak() -> None:
@@ -68,7 +70,7 @@ def run(tmp_path_factory: pytest.TempPathFactory) -> Run:
     return run_in(tmp_path_factory.mktemp("training"))
 
 
-@pytest.mark.parametrize("stage", ["hearing", "writing"])
+@pytest.mark.parametrize("stage", ["hearing", "writing", "voices"])
 def test_loss_falls(run: Run, stage: str):
     losses = run.losses[stage]
     assert fmean(losses[-3:]) < 0.9 * losses[0]

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The stages in order, from the miniature's encoders to a streaming checkpoint."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import torch
 from benchmarks.vibevoice_asr.harness import streaming
 from benchmarks.vibevoice_asr.harness.checkpoints import load_reference
 
+from .. import voices
 from ..espeak import render_phrases
 from ..model import Model, build_model
 from ..optimize import fit
@@ -78,4 +80,5 @@ def train(recipe: Recipe, work: Path, output: Path) -> dict[str, list[float]]:
     long = fit(writing, recipe.long_steps, seed + 1, work / f"long-{name}.pt")
 
     streaming.save(model.bfloat16(), tokenizer, output, chunk_length=_CHUNK_LENGTH)
+    shutil.copy(_MINIATURE / voices.FILE, output)
     return {"hearing": heard, "short": short, "long": long}
