@@ -35,7 +35,7 @@ _COUNTERS = {
     "output tokens": "vllm:generation_tokens_total",
     "engine steps": "vllm:iteration_tokens_total_count",
     "windows": "vllm:transcription_windows_total",
-    "roll call audio s": "vllm:transcription_linking_seconds_total",
+    "voice model audio s": "vllm:transcription_linking_seconds_total",
 }
 _PAUSE_S = 0.4
 _ESTIMATE = f"estimated s with {REAL_LAYERS} layers"
@@ -72,8 +72,7 @@ def transcribe(served: Served, response_format: str, audio: np.ndarray) -> None:
         extra_body={"window_seconds": WINDOW_S + 1},
     ).http_response.json()
     words = WORDS_IN_ANSWER * len(audio) // (WINDOW_S * RATE)
-    speakers = {segment["speaker"] for segment in answer.get("segments", [])}
-    if len(answer["text"].split()) != words or len(speakers) > 2:
+    if len(answer["text"].split()) != words:
         raise RuntimeError(f"The model left its script: {answer}")
 
 

@@ -144,8 +144,6 @@ class Setup(ExitStack):
             common.append(f"--gpu-memory-utilization={0.9 / (1 + beside):.2f}")
         else:
             common += ["--skip-mm-profiling", "--enforce-eager"]
-            # Or the first roll call would compile the sampler.
-            settings["TORCHDYNAMO_DISABLE"] = "1"
             # Every contender gets every core. An engine with its worker in another
             # process would spin on one of them.
             settings["OMP_NUM_THREADS"] = str(THREADS)

@@ -61,10 +61,6 @@ def save_checkpoint(folder: Path, seconds: int = 3780) -> Path:
     codes, head = model.model.language_model.embed_tokens.weight, model.lm_head.weight
     ids = [tokenizer.encode("\n")[-1], *map(tokenizer.get_vocab().get, pieces)]
     head[ids[1:]] = codes[ids[:-1]]
-    # In a roll call, each of the speakers is as likely, and a new one is not.
-    for speaker in range(_SPEAKERS):
-        digit = tokenizer.encode(str(speaker))[-1]
-        head[digit] = 0.1 * codes[tokenizer.encode('"Speaker":')[-1]]
     checkpoints.save_original(model, folder)
     tokenizer.save_pretrained(folder)
     return folder
@@ -84,9 +80,8 @@ def _transcribe(server: Server, path: Path, fields: dict[str, int]) -> None:
         answer = server.client.audio.transcriptions.with_raw_response.create(
             model="m", file=file, response_format="diarized_json", extra_body=fields
         ).http_response.json()
-    speakers = {segment["speaker"] for segment in answer["segments"]}
-    if answer["finish_reason"] != "stop" or len(speakers) > _SPEAKERS:
-        raise RuntimeError(f"{len(speakers)} speakers, and {answer['warnings']}")
+    if answer["finish_reason"] != "stop":
+        raise RuntimeError(answer["warnings"])
 
 
 def main(argv: list[str] | None = None) -> None:

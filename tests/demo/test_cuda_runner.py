@@ -72,7 +72,7 @@ def test_preempted_requests(cuda, server, clips):
     pytest.fail("No request was preempted.")
 
 
-def test_roll_calls_which_compile_no_kernel(cuda, server, clips):
+def test_windows_which_compile_no_kernel(cuda, server, clips):
     parts = [clips[name].samples() for name in ("turns-3a", "turns-4b")]
     audio = np.concatenate([samples for samples, _ in parts])
     talk = accuracy.Clip(accuracy.encode(audio, parts[0][1]), "wav", ())

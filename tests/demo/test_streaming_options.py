@@ -12,7 +12,6 @@ import pytest
 import regex as re
 
 from demo import accuracy, meeting
-from vllm.entrypoints.speech_to_text.segments.live.source import LiveDecoder
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
 
 from ..models.vibevoice_asr.offline import in_process_llm
@@ -129,11 +128,8 @@ def test_an_llm_transcribes_files_too(streaming_miniature, sample):
 
 
 @pytest.mark.slow_test
-def test_the_model_itself_keeps_to_max_speakers(streaming_miniature, monkeypatch):
-    numbers, assign = set(), LiveDecoder._id
-    monkeypatch.setattr(
-        LiveDecoder, "_id", lambda *args: numbers.add(args[-1]) or assign(*args)
-    )
+def test_the_model_itself_keeps_to_max_speakers(streaming_miniature):
     with in_process_llm(streaming_miniature, enforce_eager=True) as llm:
-        result = OfflineTranscriber(llm).transcribe(SAMPLE, max_speakers=1)
-    assert result.speakers == ["0"] and numbers == {0}
+        # Without linking, the ids are the model's own.
+        options = {"max_speakers": 1, "link_speakers": False}
+        assert OfflineTranscriber(llm).transcribe(SAMPLE, **options).speakers == ["0"]

@@ -50,7 +50,6 @@ ANSWER = [
     END,
 ]
 WORDS_IN_ANSWER = len(_WORDS) + 2
-_ROLL_CALL = '[{"Start":0.25,"End":3.75,"Speaker":0,"Content":"So"},{"Start":'
 
 _EMBEDDING_STD = 32.0
 # Weights repeat this many random numbers, which is far quicker than drawing each.
@@ -59,7 +58,7 @@ _POOL = 1_000_003
 
 def _tokenizer() -> PreTrainedTokenizerBase:
     """With a token for each word, prompts are as long as the real tokenizer's."""
-    text = reference.trained_prompt(1) + _ROLL_CALL
+    text = reference.trained_prompt(1)
     tokenizer = checkpoints.small_tokenizer(text, size=512)
     tokenizer.add_tokens(ANSWER[:-1])
     return tokenizer
@@ -121,9 +120,6 @@ class SizedModel:
             ids = [self.tokenizer.encode(text)[-1] for text in ("\n", *ANSWER)]
             directions = torch.nn.functional.normalize(codes).to(weight.dtype)
             weight[ids[1:]] = directions[ids[:-1]]
-            # In a roll call, either speaker is as likely, and a new one is not.
-            speakers = self.tokenizer.convert_tokens_to_ids(["0", "1"])
-            weight[speakers] = directions[self.tokenizer.encode('"Speaker":')[-1]]
 
     def save(self, folder: Path) -> None:
         """A whole -HF checkpoint, with no more than one layer in memory at a time."""

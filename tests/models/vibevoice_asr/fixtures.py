@@ -84,12 +84,16 @@ def scripted_checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def scripted_server(scripted_checkpoint):
-    """Writes the fixed answers of `scripted.SCRIPTS`, as the model "m"."""
+    """Writes the fixed answers of `scripted.SCRIPTS`, as the model "m".
+
+    It has no voice model.
+    """
     with serve(
         scripted_checkpoint,
         *SMALL,
         "--dtype=float32",
         "--served-model-name=m",
         "--sse-keep-alive-interval=1",
+        env={"VLLM_TRANSCRIPTION_VOICE_MODEL": ""},
     ) as server:
         yield server

@@ -179,8 +179,7 @@ def run_part(tmp_path, part, *flags):
 @pytest.mark.slow_test
 def test_a_long_recording_is_the_same_work_for_all(tmp_path):
     rows = {row["contender"]: row for row in run_part(tmp_path, "long", "--windows=2")}
-    # A roll call asks for a token about each of the second window's speakers.
-    tokens = dict.fromkeys(rows, 150) | {"windows-speakers": 152}
+    tokens = dict.fromkeys(rows, 150)
     assert {name: row["output tokens"] for name, row in rows.items()} == tokens
     assert rows["windows"]["windows"] == rows["windows-speakers"]["windows"] == 2
     for ours, peer in [

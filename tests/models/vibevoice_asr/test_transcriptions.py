@@ -423,7 +423,7 @@ BAD = [
     (known(VOICE[:RATE]), "known_speaker_references must last 2 to 10 s"),
     (known(sound(11 * RATE)), "known_speaker_references must last 2 to 10 s"),
     (known(0 * VOICE), "known_speaker_references is silent"),
-    ({**known(VOICE), "prompt": "B", "stream": True}, "references has no speech"),
+    ({**known(VOICE), "stream": True}, "VLLM_TRANSCRIPTION_VOICE_MODEL"),
     *(
         ({"extra_body": {name: value}}, name)
         for name, value in [

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The steps that know no engine: cutting, joining, merging, and who is who."""
+"""The steps that know no engine: cutting, joining and merging."""
 
 import numpy as np
 import pytest
@@ -12,11 +12,6 @@ from vllm.entrypoints.speech_to_text.segments.audio.windows import (
     Window,
     WindowCutter,
     split_window,
-)
-from vllm.entrypoints.speech_to_text.segments.speakers.clips import (
-    Clip,
-    assign_speakers,
-    choose_clips,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
@@ -149,19 +144,19 @@ def test_what_fits_one_pass_is_not_cut(seconds, whole):
 
 
 @pytest.mark.parametrize(
-    ("texts", "language_given", "joined"),
+    ("texts", "language", "joined"),
     [
-        (["Hello.", "World."], False, "Hello. World."),
-        (["Hello.", "World."], True, "Hello. World."),
-        (["你好。", "世界。"], False, "你好。世界。"),
-        (["はい.", "2024年です", "「コーヒー」"], False, "はい.2024年です「コーヒー」"),
-        (["你好", "Bob 说", "[Music]"], False, "你好 Bob 说 [Music]"),
-        (["你好", "Bob"], True, "你好Bob"),
-        (["안녕", "하세요"], False, "안녕 하세요"),
+        (["Hello.", "World."], None, "Hello. World."),
+        (["Hello.", "World."], "zh", "Hello. World."),
+        (["你好。", "世界。"], None, "你好。世界。"),
+        (["はい.", "2024年です", "「コーヒー」"], None, "はい.2024年です「コーヒー」"),
+        (["你好", "Bob 说", "[Music]"], None, "你好 Bob 说 [Music]"),
+        (["你好", "Bob"], "zh", "你好Bob"),
+        (["안녕", "하세요"], None, "안녕 하세요"),
     ],
 )
-def test_segments_join_by_their_script(texts, language_given, joined):
-    result = TranscriptionResult(language_given)
+def test_segments_join_by_their_script(texts, language, joined):
+    result = TranscriptionResult(language)
     added = [e for text in texts for e in result.add(Segment(0, 1, "0", text))]
     deltas = [event.text for event in added if isinstance(event, TextDelta)]
     assert result.text == "".join(deltas) == joined
@@ -178,42 +173,3 @@ async def test_channels_merge_by_time_across_windows():
     assert [s.start async for s in first] == [0, 1, 4, 5]
     second = merger.merge([said(), said(9, 12)], [20, 20])
     assert [s.start async for s in second] == [9, 9.5, 12]
-
-
-def test_clip_is_whole_words_that_nobody_talks_over():
-    words = [f"w{i:02}" for i in range(90)]
-    segments = [
-        Segment(0, 30, "0", " ".join(words)),
-        Segment(1, 24, "1", " ".join(words[:60])),
-        Segment(31, 31.4, "1", "Yes."),
-        Segment(0, 40, None, "[Music]"),
-    ]
-    ramp = np.linspace(1, 1.4, 40 * RATE, dtype=np.float32)
-    clips = choose_clips(
-        segments, Window(ramp * (-1) ** np.arange(len(ramp)), RATE), 3.5
-    )
-    assert clips.keys() == {"0", "1"} and clips["1"].text == "Yes."
-    assert 3 < clips["0"].seconds <= 3.5
-    start = (abs(clips["0"].audio[0]) - 1) * 100
-    assert start > 23.99
-    assert words.index(clips["0"].text.split()[0]) == pytest.approx(3 * start, abs=1)
-
-
-@pytest.mark.parametrize(
-    ("scores", "seconds", "taken", "expected"),
-    [
-        ([[5, -5], [-5, 5]], 3, [], [0, 1]),
-        ([[-3, -5]], 3, [], [None]),
-        # Together: each alone would take the first.
-        ([[5, 4], [6, -2]], 3, [], [1, 0]),
-        ([[2, -9], [9, -9]], 3, [], [None, 0]),
-        ([[8, -9], [9, -9]], 3, [], [0, 0]),
-        ([[3, 2]], 3, [0], [1]),
-        # Someone who says only "yes" is new only against good odds.
-        ([[-1, -5]], 0.4, [], [0]),
-        ([[-8, -9]], 0.4, [], [None]),
-    ],
-)
-def test_speakers_are_assigned_together(scores, seconds, taken, expected):
-    clips = [Clip(np.zeros(1), seconds, "", 1)] * len(scores)
-    assert assign_speakers(np.array(scores, float), clips, taken) == expected

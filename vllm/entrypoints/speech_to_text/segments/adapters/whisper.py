@@ -13,6 +13,7 @@ from typing import cast
 
 import numpy as np
 import regex as re
+
 from vllm.config import ModelConfig, VllmConfig
 from vllm.config.speech_to_text import SpeechToTextParams
 from vllm.engine.protocol import EngineClient
@@ -77,7 +78,7 @@ class WhisperParser(SegmentParser):
 
 class WhisperAdapter(PassAdapter):
     tokens_per_second = 5
-    writes_times = False
+    writes_times = names_speakers = False
     fills_passes = True
     stock_takes_hotwords = False
 
@@ -94,9 +95,7 @@ class WhisperAdapter(PassAdapter):
     def longest_audio_s(self) -> float:
         return cast(float, self.stt_config.max_audio_clip_s)
 
-    def longest_pass_s(
-        self, options: TranscriptionOptions | None = None, density: float = 1
-    ) -> float:
+    def longest_pass_s(self, options: TranscriptionOptions | None = None) -> float:
         """The audio takes nothing of the context. The prompt may take half of it."""
         if options:
             language = self.check_language(options.language)
@@ -142,7 +141,7 @@ class WhisperAdapter(PassAdapter):
         chances = {id: math.exp(t.logprob) for id, t in output.logprobs[0].items()}
         has_speech = chances[self._no_speech_id] < _SURELY_NO_SPEECH
         if self._is_english_only:
-            return Impression("en", 1, has_speech)
+            return Impression("en", 1 - chances[self._no_speech_id], has_speech)
         ids = list(output.token_ids)
         language = model_cls.parse_language_detection_output(ids, tokenizer)
         return Impression(language, chances[ids[0]], has_speech)

@@ -35,7 +35,7 @@ def get_metrics() -> TranscriptionMetrics:
         counter("audio_seconds", "Seconds of audio transcribed, over all channels."),
         counter("windows", "Windows transcribed. One pass is one window."),
         counter("loop_retries", "Times that decoding was retried after a loop."),
-        counter("linking_seconds", "Seconds of audio encoded to link speakers."),
+        counter("linking_seconds", "Seconds of audio that the voice model heard."),
         counter("finished", "Transcriptions that have ended.", "finished_reason"),
         gauge(
             "uploads_waiting",

@@ -10,21 +10,19 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import (
     AsyncGenerator,
-    AsyncIterator,
     Awaitable,
     Callable,
     Collection,
 )
 from dataclasses import dataclass
 
-from vllm.exceptions import VLLMValidationError
-
 from vllm import envs
+from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_limits import AudioLimits
 
 from ..audio.windows import Window
 from ..options import MIN_WINDOW_S, TranscriptionOptions
-from ..speakers.ids import SpeakerIds
+from ..speakers.linking import PassEnd
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment, TextDelta
 from .budget import TokenBudget
@@ -62,44 +60,24 @@ class RecordingTask:
     result: TranscriptionResult
     """Gets the warnings and the token counts."""
     budget: TokenBudget | None
-    references: dict[str, Window]
-    """The audio of each known speaker."""
-    speaker_ids: SpeakerIds
     seconds: float
     """About how much of the recording will be transcribed."""
     time_words: Callable[[Segment, Window, str | None], Awaitable[Segment]]
     """Gives a segment of a window its words' times, in a language."""
 
 
-class PassEnd:
-    """The speaker ids after this have nothing to do with those before it."""
-
-
 WindowEvent = TextDelta | Segment | PassEnd
 WindowEvents = AsyncGenerator[WindowEvent, None]
-
-
-class RecordingDecoder(ABC):
-    """Turns the windows of one recording into words and segments."""
-
-    @abstractmethod
-    def decode(self, window: Window) -> WindowEvents:
-        """Ask the model. Speakers have the model's own ids.
-
-        As many windows run at once as the plan allows, ahead of their reader.
-        """
-
-    @abstractmethod
-    def name_speakers(
-        self, events: AsyncIterator[WindowEvent], window: Window
-    ) -> AsyncIterator[WindowEvent]:
-        """Give speakers the recording's ids. A channel's windows come in order."""
+# Turns a window of one recording into words and segments, with the model's own speaker
+# ids. As many windows run at once as the plan allows, ahead of their reader.
+Decode = Callable[[Window], WindowEvents]
 
 
 class SegmentSource(ABC):
     """What the recordings of one engine share."""
 
     uses_predictions = False
+    names_speakers = True
     stock_formats: Collection[str] = ()
     """The response formats that vLLM's own handler gives for the model. A plain
     request for one of them goes to that handler."""
@@ -126,7 +104,7 @@ class SegmentSource(ABC):
         """The seconds and the windows that this server can have in its engine."""
 
     @abstractmethod
-    async def open(self, task: RecordingTask) -> RecordingDecoder:
+    async def open(self, task: RecordingTask) -> Decode:
         """Get ready for a recording. Refuses a request that cannot be served."""
 
     def default_window_s(self, one_pass_s: float) -> float:

@@ -4,7 +4,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from copy import copy
 from dataclasses import replace
@@ -14,7 +14,6 @@ from typing import cast
 from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.model_executor.model_loader import get_model_cls
-
 from vllm.model_executor.models.interfaces_live import (
     SupportsLiveTranscription,
     Turn,
@@ -22,41 +21,31 @@ from vllm.model_executor.models.interfaces_live import (
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ..audio.windows import Window
-from ..decoding.budget import TokenBudget
 from ..decoding.source import (
     MESSAGES,
-    RecordingDecoder,
+    Decode,
     RecordingTask,
     SegmentSource,
-    WindowEvent,
     WindowEvents,
 )
 from ..options import TranscriptionOptions
-from ..speakers.references import refuse_reference
-from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment
 from .cutter import LiveWindow
-from .history import HeardWindow
 from .scores import LiveScorer
 from .segmenter import Words
 from .session import LiveEvent, LiveSession
 from .sessions import LiveSessions
 
 
-class LiveDecoder(RecordingDecoder):
+class LiveDecoder:
     """A channel's windows must come in order, each after the last has ended."""
 
     def __init__(self, live: LiveSessions, task: RecordingTask) -> None:
         self._live = live
         self._task = task
         self._sessions: dict[int | None, LiveSession] = {}
-        self._known: list[HeardWindow] = []
-        self._names: list[str] = []
-        self._ids = task.speaker_ids
         # The speaker numbers that the model has used on each channel.
         self._heard: dict[int | None, set[int]] = defaultdict(set)
-        # The recording's id for each channel and speaker number of the model's.
-        self._assigned: dict[tuple[int | None, int], str] = {}
         # This refuses a prompt that is too long.
         self._make_session()
 
@@ -67,36 +56,15 @@ class LiveDecoder(RecordingDecoder):
         session.params = copy(options.sampling_params)
         return session
 
-    async def introduce(self, references: Mapping[str, Window]) -> None:
-        """Have each session start as if these people had just spoken, in order."""
-        for number, (name, reference) in enumerate(references.items()):
-            session = self._make_session()
-            # What the references take is no part of the transcript.
-            events = self._play(session, reference, TranscriptionResult(), None)
-            async with aclosing(events):
-                async for _ in events:
-                    pass
-            examples = session.history.examples
-            if not examples:
-                raise refuse_reference(name, "has no speech.")
-            main = max(examples, key=lambda s: sum(w.letters(s) for w in examples[s]))
-            for window in examples[main]:
-                text = "".join(turn.text for turn in window.turns)
-                self._known.append(replace(window, turns=[Turn(number, text)]))
-            self._names.append(name)
-
     def _get_session(self, channel: int | None) -> LiveSession:
         if channel not in self._sessions:
-            session = self._sessions[channel] = self._make_session()
-            for window in self._known:
-                session.history.add(window)
-            session.history.latest.clear()
+            self._sessions[channel] = self._make_session()
         return self._sessions[channel]
 
     async def decode(self, window: Window) -> WindowEvents:
         session, result = self._get_session(window.channel), self._task.result
         scorer = LiveScorer(session, self._task.engine.tokenizer)
-        events = self._play(session, window, result, self._task.budget)
+        events = self._play(session, window)
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, Words):
@@ -112,35 +80,13 @@ class LiveDecoder(RecordingDecoder):
                         event, "repetition" if event.code == "loop" else "length"
                     )
 
-    async def name_speakers(
-        self, events: AsyncIterator[WindowEvent], window: Window
-    ) -> WindowEvents:
-        async for event in events:
-            if isinstance(event, Segment) and event.speaker is not None:
-                event = replace(
-                    event, speaker=self._id(window.channel, int(event.speaker))
-                )
-            yield event
-
-    def _id(self, channel: int | None, number: int) -> str:
-        if (channel, number) not in self._assigned:
-            name = self._names[number] if number < len(self._names) else None
-            # Channels and known speakers can pass the limit within a few seconds.
-            id = (
-                self._ids.claim(name, channel)
-                if self._ids.room(channel)
-                else self._ids.claimed(channel)[-1]
-            )
-            self._assigned[channel, number] = id
-        return self._assigned[channel, number]
-
     def _limit_speakers(self, session: LiveSession, channel: int | None) -> None:
         """Keep the model from naming more speakers than the recording may have."""
         if most := self._task.options.max_speakers:
-            heard, known = self._heard[channel], len(self._names)
+            heard = self._heard[channel]
             room = max(not heard, most - sum(map(len, self._heard.values())))
-            # New voices are numbered in turn, after the known ones.
-            first_new = max([known - 1, *heard]) + 1
+            # New voices are numbered in turn.
+            first_new = max(heard, default=-1) + 1
             allowed = set(range(first_new + room)) if room else heard
             others = sorted(set(range(first_new + room + 10)) - allowed)
             # As tokens, since `bad_words` would strip the line break before a label.
@@ -160,11 +106,7 @@ class LiveDecoder(RecordingDecoder):
         yield from cutter.flush()
 
     async def _play(
-        self,
-        session: LiveSession,
-        window: Window,
-        result: TranscriptionResult,
-        budget: TokenBudget | None,
+        self, session: LiveSession, window: Window
     ) -> AsyncGenerator[LiveEvent, None]:
         """The place is held for this window alone, so that other files get a turn."""
         places = self._live.places
@@ -173,7 +115,7 @@ class LiveDecoder(RecordingDecoder):
             session.take_place()
             for part in self._cut(window):
                 self._limit_speakers(session, window.channel)
-                events, ran_out = await self._transcribe(session, part, result, budget)
+                events, ran_out = await self._transcribe(session, part)
                 for event in events:
                     yield event
                 if ran_out:
@@ -184,13 +126,10 @@ class LiveDecoder(RecordingDecoder):
                 yield event
 
     async def _transcribe(
-        self,
-        session: LiveSession,
-        part: LiveWindow,
-        result: TranscriptionResult,
-        budget: TokenBudget | None,
+        self, session: LiveSession, part: LiveWindow
     ) -> tuple[list[LiveEvent], bool]:
         """The events of a few seconds, and whether the budget ran out in them."""
+        result, budget = self._task.result, self._task.budget
         granted = wanted = self._live.format.max_text_tokens
         if budget:
             granted = session.params.max_tokens = await budget.take(wanted)
@@ -230,7 +169,5 @@ class LiveSource(SegmentSource):
         """A place holds any length, and files have half of the places."""
         return math.inf, self.live.places.count // 2
 
-    async def open(self, task: RecordingTask) -> RecordingDecoder:
-        decoder = LiveDecoder(self.live, task)
-        await decoder.introduce(task.references)
-        return decoder
+    async def open(self, task: RecordingTask) -> Decode:
+        return LiveDecoder(self.live, task).decode

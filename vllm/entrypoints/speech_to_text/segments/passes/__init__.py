@@ -1,3 +1,3 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""For models that answer after a whole window: passes, retries and roll calls."""
+"""For models that answer after a whole window: passes, retries and drafts."""

@@ -7,15 +7,15 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
+
 from vllm.config import ModelConfig
 from vllm.config.speech_to_text import SpeechToTextParams
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import PromptType
 from vllm.model_executor.model_loader import get_model_cls
 from vllm.model_executor.models.interfaces import SupportsTranscription
-from vllm.tokenizers import cached_tokenizer_from_config
-
 from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
+from vllm.tokenizers import cached_tokenizer_from_config
 
 from ..decoding.engine import Engine
 from ..decoding.parser import SegmentParser
@@ -51,6 +51,8 @@ class PassAdapter(ABC):
     """If not, its parser gives one segment, which is then divided into sentences."""
     fills_passes: ClassVar[bool] = False
     """Whether a pass has room for any speech, so that windows may be as long."""
+    names_speakers: ClassVar[bool] = True
+    """If not, they are found by their voices, and it must not write times either."""
     speaker_label: ClassVar[str | None] = None
     """The text with which the model names a speaker, with `{}` for the number."""
     stock_takes_hotwords: ClassVar[bool] = True
@@ -116,15 +118,12 @@ class PassAdapter(ABC):
                     parameter="prompt",
                 )
 
-    def longest_pass_s(
-        self, options: TranscriptionOptions | None = None, density: float = 1
-    ) -> float:
-        """How much audio fits the context together with its answer, if that has
-        `density` times the tokens of ordinary speech."""
+    def longest_pass_s(self, options: TranscriptionOptions | None = None) -> float:
+        """How much audio fits the context together with its answer."""
         second = np.zeros(round(self.stt_config.sample_rate), np.float32)
         prompt = cast(dict, self.make_prompt(second, options))
         ids = prompt.get("prompt_token_ids") or self.tokenizer.encode(prompt["prompt"])
-        rate = self.audio_tokens_per_second + density * self.tokens_per_second
+        rate = self.audio_tokens_per_second + self.tokens_per_second
         seconds = (self.config.max_model_len - len(ids)) / rate
         if seconds < 1:
             raise VLLMValidationError(

@@ -13,16 +13,16 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from prometheus_client import Counter
-from vllm.config import VllmConfig
-from vllm.inputs import PromptType
-from vllm.logger import init_logger
-from vllm.sampling_params import RequestOutputKind
-from vllm.v1.spec_decode.dynamic.utils import build_dynamic_sd_schedule_lookup
 
+from vllm.config import VllmConfig
 from vllm.entrypoints.openai.chat_completion.prediction import (
     MAX_PREDICTION_CHARACTERS,
     encode_prediction,
 )
+from vllm.inputs import PromptType
+from vllm.logger import init_logger
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.spec_decode.dynamic.utils import build_dynamic_sd_schedule_lookup
 
 from ..audio.windows import Window, find_pause
 from ..decoding.answer import Answer
@@ -66,12 +66,6 @@ class DraftingAdapter(PassAdapter):
         They share their multimodal items, so that the audio is encoded only once.
         A cut, given in seconds, may move a little.
         """
-
-    @abstractmethod
-    def write_until_speaker(
-        self, segments: Sequence[Segment], start: float, end: float
-    ) -> str:
-        """`segments`, and one more up to the token that is its speaker's id."""
 
 
 @cache

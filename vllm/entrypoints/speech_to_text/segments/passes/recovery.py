@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from vllm.inputs import PromptType
-from vllm.sampling_params import SamplingParams
 
+from vllm.inputs import PromptType
 from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.sampling_params import SamplingParams
 
 from ..audio.windows import Window, rms, split_window
 from ..decoding.answer import Answer
@@ -32,7 +32,7 @@ from .drafts import Drafter
 from .one_pass import TranscriptionPass
 
 # Less audio than this holds no word.
-_NEGLIGIBLE_S = 0.25
+NEGLIGIBLE_S = 0.25
 # A pass must get this far, or its start has defeated the model and is skipped.
 _MIN_PROGRESS_S = 1.0
 # Skips in a row double in length, from the first to the second of these.
@@ -40,7 +40,7 @@ _FIRST_SKIP_S, _LONGEST_SKIP_S = 2.0, 30.0
 # Each pass encodes the rest of its window again, so there is an end to them.
 _MAX_PASSES = 24
 # A turn may last this long beyond the end of a segment that starts later.
-_LONGEST_OVERLAP_S = 60.0
+LONGEST_OVERLAP_S = 60.0
 # An answer that ends this early has left out the rest, unless that is quiet.
 _EARLY_END_S = 60.0
 _QUIET = 0.1
@@ -160,7 +160,7 @@ class WindowDecoder:
                     outcome.cut_off = segment
                 else:
                     furthest = max(outcome.reached, segment.end)
-                    outcome.reached = min(furthest, segment.end + _LONGEST_OVERLAP_S)
+                    outcome.reached = min(furthest, segment.end + LONGEST_OVERLAP_S)
                     outcome.last_start = segment.start
                     yield segment
             self._count_tokens(one_pass, counted)
@@ -205,21 +205,21 @@ class WindowDecoder:
             early = not is_last and self._ends_early(window, resume)
             return resume if early else window.end, False
         if cut_off:
-            resume = max(resume, cut_off.start - _NEGLIGIBLE_S)
+            resume = max(resume, cut_off.start - NEGLIGIBLE_S)
         lost_from = min(resume, cut_off.start) if cut_off else resume
-        if lost_from > window.end - _NEGLIGIBLE_S and outcome.last_start is not None:
+        if lost_from > window.end - NEGLIGIBLE_S and outcome.last_start is not None:
             # The answer is unfinished, so its last segment's end is in doubt.
             lost_from = outcome.last_start
         code = "loop" if outcome.finish_reason == "repetition" else "broken_off"
         if self.budget and self.budget.is_spent:
             code, until = "max_completion_tokens", window.end
-        elif is_last or resume > window.end - _NEGLIGIBLE_S:
+        elif is_last or resume > window.end - NEGLIGIBLE_S:
             until = window.end
         elif resume < window.start + _MIN_PROGRESS_S:
             until = resume + skip_s
             if cut_off:
                 until = max(until, min(cut_off.end, resume + _LONGEST_SKIP_S))
-            until = window.end if until > window.end - _NEGLIGIBLE_S else until
+            until = window.end if until > window.end - NEGLIGIBLE_S else until
         else:
             return resume, False
         self._warn(code, window.between(lost_from, until), outcome.finish_reason)

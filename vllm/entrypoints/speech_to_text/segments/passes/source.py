@@ -4,55 +4,28 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import ExitStack
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from vllm.config import VllmConfig
-
 from vllm.v1.worker.gpu.spec_decode.prediction.config import uses_predictions
 
-from ..audio.windows import Window
 from ..decoding.metrics import get_metrics
 from ..decoding.source import (
-    RecordingDecoder,
+    Decode,
     RecordingTask,
     SegmentSource,
-    WindowEvent,
-    WindowEvents,
 )
 from ..options import TranscriptionOptions
-from ..transcript.result import TranscriptionResult
 from .adapter import PassAdapter
 from .drafts import Drafter, DraftingAdapter, Drafts
-from .linking import SpeakerLinker
 from .prediction import read_prediction
 from .recovery import WindowDecoder
-from .references import reference_clip
-from .roll_call import RollCall
 from .untimed import UntimedDecoder
 
 # An hour that is cut at pauses has up to this many windows of five minutes.
 _MAX_PARALLEL_WINDOWS = 14
-# A roll call's answer has a segment every few seconds, so it takes this many times
-# the tokens of ordinary speech.
-_ROLL_CALL_DENSITY = 4
-
-
-@dataclass
-class _PassDecoder(RecordingDecoder):
-    windows: WindowDecoder
-    linker: SpeakerLinker | None
-
-    def decode(self, window: Window) -> WindowEvents:
-        return self.windows.transcribe(window)
-
-    def name_speakers(
-        self, events: AsyncIterator[WindowEvent], window: Window
-    ) -> AsyncIterator[WindowEvent]:
-        return self.linker.link(events, window) if self.linker else events
 
 
 class PassSource(SegmentSource):
@@ -60,6 +33,7 @@ class PassSource(SegmentSource):
         super().__init__(adapter.limits.for_windows())
         self.stock_formats = adapter.stock_formats
         self.stock_takes_hotwords = adapter.stock_takes_hotwords
+        self.names_speakers = adapter.names_speakers
         self._vllm_config = vllm_config
         self._adapter = adapter
         self._drafts = None
@@ -102,7 +76,7 @@ class PassSource(SegmentSource):
         seconds = ranks * tokens / self._tokens_per_second
         return seconds, int(ranks * config.scheduler_config.max_num_seqs)
 
-    async def open(self, task: RecordingTask) -> RecordingDecoder:
+    async def open(self, task: RecordingTask) -> Decode:
         params = task.options.sampling_params
         label = self._adapter.speaker_label
         if label and task.options.link_speakers and (most := task.options.max_speakers):
@@ -123,8 +97,7 @@ class PassSource(SegmentSource):
         )
         if not self._adapter.writes_times:
             windows = UntimedDecoder(**vars(windows), task=task)
-        drafted = replace(windows, drafter=await self._make_drafter(task))
-        return _PassDecoder(drafted, await self._make_linker(task, windows))
+        return replace(windows, drafter=await self._make_drafter(task)).transcribe
 
     async def _make_drafter(self, task: RecordingTask) -> Drafter | None:
         if not self._drafts:
@@ -133,31 +106,3 @@ class PassSource(SegmentSource):
         if prediction := task.options.prediction:
             given = await asyncio.to_thread(read_prediction, prediction)
         return Drafter(self._drafts, task, given)
-
-    async def _make_linker(
-        self, task: RecordingTask, windows: WindowDecoder
-    ) -> SpeakerLinker | None:
-        adapter = self._adapter
-        if not (isinstance(adapter, DraftingAdapter) and task.options.link_speakers):
-            return None
-        roll_call = RollCall(
-            task.engine,
-            adapter,
-            adapter.make_prompt,
-            self.limits.sample_rate,
-            adapter.longest_pass_s(None, _ROLL_CALL_DENSITY),
-            get_metrics().linking_seconds.labels(task.engine.model_name).inc,
-        )
-        # What the references take and lose is no part of the transcript.
-        windows = replace(windows, result=TranscriptionResult(), budget=None)
-        tasks = [
-            asyncio.create_task(reference_clip(*item, windows, roll_call.max_clip_s))
-            for item in task.references.items()
-        ]
-        with ExitStack() as exit_stack:
-            for running in tasks:
-                exit_stack.callback(running.cancel)
-            clips = await asyncio.gather(*tasks)
-        return SpeakerLinker(
-            roll_call, dict(zip(task.references, clips)), task.speaker_ids
-        )

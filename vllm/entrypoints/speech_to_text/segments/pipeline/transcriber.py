@@ -10,12 +10,11 @@ from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
+from vllm import envs
 from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.exceptions import VLLMClientError
 from vllm.logger import init_logger
-
-from vllm import envs
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ..adapters import make_source
@@ -26,9 +25,13 @@ from ..decoding.metrics import get_metrics
 from ..decoding.source import RecordingTask, WindowPlan
 from ..options import MIN_WINDOW_S, TranscriptionOptions
 from ..speakers.ids import SpeakerIds
+from ..speakers.linking import SpeakerLinker
+from ..speakers.loading import load_voice_model
 from ..speakers.references import decode_reference
+from ..speakers.roster import Roster
 from ..transcript.result import TranscriptionResult
 from .admission import AudioAdmission
+from .resuming import EarlierRun
 from .transcription import Transcription
 from .word_timer import WordTimer
 
@@ -71,6 +74,8 @@ class Transcriber:
             envs.VLLM_TRANSCRIPTION_ALIGNER or "",
             envs.VLLM_TRANSCRIPTION_ALIGNER_DEVICE,
         )
+        config = vllm_config.model_config
+        self._voice_model = load_voice_model(config.model, config.revision)
         self._admission = AudioAdmission(envs.VLLM_MAX_AUDIO_INFLIGHT_S)
         # Audio stays in memory until it is aligned, which can take long. Such audio
         # waits in a line of its own, so that half of the room is left to the rest.
@@ -78,6 +83,8 @@ class Transcriber:
 
     def shutdown(self) -> None:
         self._word_timer.shutdown()
+        if self._voice_model:
+            self._voice_model.shutdown()
 
     def capacity(self) -> Capacity:
         config = self._vllm_config
@@ -114,15 +121,20 @@ class Transcriber:
         file: BinaryIO,
         filename: str | None,
         admissions: Sequence[AudioAdmission] = (),
+        earlier: TranscriptionResult | None = None,
     ) -> AsyncIterator[Transcription]:
         """Refuse whatever is wrong with a request, and submit its first windows.
 
-        Each window also waits in the lines of `admissions`.
+        Each window also waits in the lines of `admissions`. With `earlier`, an
+        unfinished result for the same file and options, the result begins with its
+        segments, and the events go on after them.
         """
         started_at, transcription, outcome = time.monotonic(), None, None
         is_started = False
         try:
-            async with self._prepare(engine, options, file, filename) as transcription:
+            async with self._prepare(
+                engine, options, file, filename, earlier
+            ) as transcription:
                 await transcription.start([*admissions, *self._admissions(options)])
                 is_started = True
                 yield transcription
@@ -147,9 +159,14 @@ class Transcriber:
         options: TranscriptionOptions,
         file: BinaryIO,
         filename: str | None,
+        earlier: TranscriptionResult | None = None,
     ) -> AsyncIterator[Transcription]:
         run = asyncio.get_running_loop().run_in_executor
+        finished = EarlierRun(earlier or TranscriptionResult())
+        if finished.language:
+            options = options.model_copy(update={"language": finished.language})
         result = TranscriptionResult(options.language or None)
+        finished.restore(result)
         result.known_speaker_names += options.known_speakers
         if options.prediction and not self.source.uses_predictions:
             result.warn(AudioWarning("unused_fields", _UNUSED_PREDICTION))
@@ -161,28 +178,47 @@ class Transcriber:
             channels, tokens = recording.channels, options.max_completion_tokens
             fitted = _within_memory(plan, channels, self._admissions(options)[0])
             recording.cut(fitted.one_pass_s, fitted.window_s)
-            references = {
-                name: await run(
-                    self._executor, decode_reference, name, data, self.limits
-                )
-                for name, data in options.known_speakers.items()
-            }
+            linker = await self._make_linker(engine, options, result, channels)
             task = RecordingTask(
                 engine,
                 options,
                 plan,
                 result,
-                TokenBudget(tokens) if tokens else None,
-                references,
-                SpeakerIds(references, options.max_speakers, channels),
+                TokenBudget(max(0, tokens - result.completion_tokens))
+                if tokens
+                else None,
                 recording.wanted_seconds,
                 self._word_timer.time_words,
             )
-            decoder = await self.source.open(task)
+            decode = await self.source.open(task)
             async with aclosing(
-                Transcription(task, recording, decoder, self._executor)
+                Transcription(task, recording, decode, linker, finished, self._executor)
             ) as transcription:
                 yield transcription
+
+    async def _make_linker(
+        self,
+        engine: Engine,
+        options: TranscriptionOptions,
+        result: TranscriptionResult,
+        channels: int,
+    ) -> SpeakerLinker | None:
+        ids = SpeakerIds(options.known_speakers, options.max_speakers, channels)
+        if not (options.link_speakers or options.known_speakers):
+            return None
+        for segment in result.segments:
+            if segment.speaker is not None:
+                ids.claim(segment.speaker, segment.channel)
+        count = get_metrics().linking_seconds.labels(engine.model_name).inc
+        roster = Roster(self._voice_model, ids, count) if self._voice_model else None
+        linker = SpeakerLinker(ids, roster, result.warn, self.source.names_speakers)
+        run = asyncio.get_running_loop().run_in_executor
+        for name, data in options.known_speakers.items():
+            sample = await run(
+                self._executor, decode_reference, name, data, self.limits
+            )
+            await linker.introduce(name, sample)
+        return linker
 
 
 def _within_memory(

@@ -19,15 +19,17 @@ from ..audio.windows import Window
 from ..decoding.metrics import get_metrics
 from ..decoding.prefetch import Prefetched
 from ..decoding.source import (
+    Decode,
     PassEnd,
-    RecordingDecoder,
     RecordingTask,
     WindowEvent,
     WindowEvents,
 )
+from ..speakers.linking import SpeakerLinker
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment, TextDelta
 from .admission import AudioAdmission
+from .resuming import EarlierRun
 
 _Events = AsyncGenerator[TextDelta | Segment, None]
 
@@ -48,7 +50,9 @@ class Transcription:
         self,
         task: RecordingTask,
         recording: Recording,
-        decoder: RecordingDecoder,
+        decode: Decode,
+        linker: SpeakerLinker | None,
+        earlier: EarlierRun,
         executor: Executor | None,
     ) -> None:
         self.request_id = task.engine.request_id
@@ -59,7 +63,9 @@ class Transcription:
         self.outcome = "abort"
         """The finish reason, once the events have ended, or else why they did not."""
         self._task = task
-        self._decoder = decoder
+        self._decode_window = decode
+        self._linker = linker
+        self._earlier = earlier
         self._executor = executor
         self._model_name = task.engine.model_name
         self._places = asyncio.Semaphore(
@@ -120,9 +126,10 @@ class Transcription:
         await self._exit_stack.aclose()
 
     async def _decode(self, window: Window, is_whole: bool) -> WindowEvents:
+        rest = self._earlier.rest_of(window)
         # A hole in the recording, or a channel that is off, has no words.
-        if is_whole or not window.is_silent:
-            async with aclosing(self._decoder.decode(window)) as events:
+        if rest and ((is_whole and rest is window) or not rest.is_silent):
+            async with aclosing(self._decode_window(rest)) as events:
                 async for event in events:
                     yield event
 
@@ -165,12 +172,16 @@ class Transcription:
     ) -> _Events:
         """Give a window's segments their speakers, and their words times."""
         time_words = self._task.options.time_words
-        async for event in self._decoder.name_speakers(events, window):
+        if self._linker:
+            await self._linker.hear_again(self._earlier.segments_in(window), window)
+            events = self._linker.link(events, window)
+        async for event in events:
             if isinstance(event, Segment) and time_words and not event.words:
                 language = self.result.language
                 yield await self._task.time_words(event, window, language)
             elif not isinstance(event, PassEnd):
                 yield event
-        metrics = get_metrics()
-        metrics.windows.labels(self._model_name).inc()
-        metrics.audio_seconds.labels(self._model_name).inc(window.duration)
+        if rest := self._earlier.rest_of(window):
+            metrics = get_metrics()
+            metrics.windows.labels(self._model_name).inc()
+            metrics.audio_seconds.labels(self._model_name).inc(rest.duration)

@@ -41,18 +41,21 @@ class SpeakerIds:
     def claimed(self, channel: int | None) -> list[str]:
         return [id for id, owner in self._channels.items() if owner == channel]
 
-    def is_allowed(self, id: str, channel: int | None) -> bool:
-        if id in self._channels:
-            return self._channels[id] == channel
-        return self.room(channel) > 0
+    def allowed(self, channel: int | None) -> list[str]:
+        """The ids that the channel has, and the names that it may still claim."""
+        names = self._known_names if self.room(channel) > 0 else ()
+        return self.claimed(channel) + [n for n in names if n not in self._channels]
 
-    def claim(self, id: str | None, channel: int | None) -> str:
-        """Return `id` if the channel may have it, and else the next free number.
+    def is_free(self, id: str) -> bool:
+        return id not in self._known_names and id not in self._channels
 
-        A new id needs room.
-        """
-        if id is None or not self.is_allowed(id, channel):
-            taken = {*self._known_names, *self._channels}
-            id = next(number for number in map(str, count()) if number not in taken)
+    def claim(self, id: str, channel: int | None) -> str:
         self._channels[id] = channel
         return id
+
+    def claim_new(self, like: str, channel: int | None) -> str:
+        """The next free number, written as the model writes `like`: 2, or S03."""
+        prefix = like.rstrip("0123456789")
+        width = len(like) - len(prefix) if prefix else 1
+        ids = (f"{prefix}{number:0{width}}" for number in count(bool(prefix)))
+        return self.claim(next(filter(self.is_free, ids)), channel)

@@ -6,8 +6,8 @@ from contextlib import closing
 from io import BytesIO
 
 import numpy as np
-from vllm.exceptions import VLLMValidationError
 
+from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_limits import AudioLimits
 
 from ..audio.windows import Window
@@ -19,7 +19,7 @@ _TOLERANCE_S = 0.15
 _SILENT_PEAK = 1e-4
 
 
-def refuse_reference(name: str, reason: str) -> VLLMValidationError:
+def _refuse(name: str, reason: str) -> VLLMValidationError:
     return VLLMValidationError(
         f"The audio of {name!r} in known_speaker_references {reason}",
         parameter="known_speaker_references",
@@ -36,15 +36,15 @@ def decode_reference(name: str, data: bytes, limits: AudioLimits) -> Window:
                 if seconds > _LONGEST_S + _TOLERANCE_S:
                     break
     except (ValueError, VLLMValidationError) as error:
-        raise refuse_reference(name, f"cannot be read. {error}") from error
+        raise _refuse(name, f"cannot be read. {error}") from error
     if not _SHORTEST_S - _TOLERANCE_S <= seconds <= _LONGEST_S + _TOLERANCE_S:
         length = "longer" if seconds > _LONGEST_S else f"{seconds:.1f} s"
-        raise refuse_reference(
+        raise _refuse(
             name, f"must last {_SHORTEST_S} to {_LONGEST_S} s: it is {length}."
         )
     audio = np.concatenate(parts)
     if not np.isfinite(audio).all():
-        raise refuse_reference(name, "has samples that are not finite.")
+        raise _refuse(name, "has samples that are not finite.")
     if np.abs(audio).max() < _SILENT_PEAK:
-        raise refuse_reference(name, "is silent.")
+        raise _refuse(name, "is silent.")
     return Window(audio, limits.sample_rate)

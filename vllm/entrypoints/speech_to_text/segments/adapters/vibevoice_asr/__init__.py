@@ -8,7 +8,6 @@ from typing import cast
 from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.inputs import PromptType, TokensPrompt
-
 from vllm.transformers_utils.processors.vibevoice_asr import LongestRecording
 
 from ...passes.drafts import DraftingAdapter, WindowPrompt
@@ -42,11 +41,6 @@ class VibeVoiceAsrAdapter(DraftingAdapter):
 
     def write_answer(self, segments: Sequence[Segment]) -> str:
         return answer.write_answer(segments)
-
-    def write_until_speaker(
-        self, segments: Sequence[Segment], start: float, end: float
-    ) -> str:
-        return answer.write_until_speaker(segments, start, end)
 
     def cut_prompt(
         self, prompt: PromptType, cuts: Sequence[float]

@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Work that goes on after the finished segments of an earlier run."""
+
+import io
+import shutil
+from functools import partial
+
+import numpy as np
+import pytest
+
+from demo import meeting
+from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
+from vllm.entrypoints.speech_to_text.segments.transcript.result import (
+    TranscriptionResult,
+)
+
+from ..models.vibevoice_asr.offline import in_process_llm
+
+pytestmark = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
+
+
+@pytest.mark.slow_test
+@pytest.mark.parametrize("checkpoint", ["miniature", "streaming_miniature"])
+def test_resumed_work_ends_as_the_whole_does(request, checkpoint, monkeypatch):
+    def said(result):
+        return [(s.channel, s.speaker, s.text) for s in result.segments]
+
+    call = io.BytesIO(meeting.make_call(np.random.default_rng(3), 40).audio)
+    with in_process_llm(request.getfixturevalue(checkpoint), enforce_eager=True) as llm:
+        offline = OfflineTranscriber(llm)
+        transcribe = offline._transcriber.transcribe
+        options = {"multichannel": True, "start": 2, "end": 38}
+        whole = offline.transcribe(call, **options)
+        for count in (0, len(whole.segments) * 2 // 3, len(whole.segments)):
+            earlier = TranscriptionResult(segments=whole.segments[:count])
+            resume = partial(transcribe, earlier=earlier)
+            monkeypatch.setattr(offline._transcriber, "transcribe", resume)
+            result = offline.transcribe(call, **options)
+            assert result.segments[:count] == earlier.segments
+            assert sorted(said(result)) == sorted(said(whole))
+            assert (result.transcribed_seconds, result.warnings) == (36, [])
+            assert (result.completion_tokens < whole.completion_tokens) == bool(count)
