@@ -5,28 +5,31 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, Response
 from prometheus_client import Gauge
+
+from vllm import envs
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.v1.engine.exceptions import EngineShutdownError
-
-from vllm import envs
 
 from ..segments.decoding.engine import Engine
 from ..segments.formats.diarized import to_diarized
 from ..segments.options import TranscriptionOptions
 from ..segments.pipeline.admission import AudioAdmission
 from ..segments.pipeline.transcriber import Capacity
+from ..segments.pipeline.transcription import Transcription
 from ..segments.server.request import get_options, warn_of_unused_fields
 from ..segments.server.serving import SegmentServing
+from ..segments.transcript.segment import Segment
 from ..transcription.protocol import TranscriptionRequest
 from . import payloads
+from .progress import ProgressLog
 from .protocol import JobError
 from .store import STORE_ERRORS, Claim, JobStore, Upload, use_store
 
@@ -126,8 +129,21 @@ class JobRunner:
         self._may_start.set()
         return JSONResponse(job.model_dump(), 202)
 
-    def _note_progress(self, id: str, seconds: float) -> None:
-        self._seconds_done[id] = max(self._seconds_done[id], seconds)
+    async def _finish(
+        self, id: str, transcription: Transcription, progress: ProgressLog
+    ) -> None:
+        """Run to the end, and save each segment as it is finished."""
+        try:
+            async with aclosing(transcription.events()) as events:
+                async for event in events:
+                    if isinstance(event, Segment):
+                        await asyncio.to_thread(progress.save, transcription.result)
+                        self._seconds_done[id] = max(self._seconds_done[id], event.end)
+        except Exception:
+            if self._is_stopping:
+                # The engine fails whatever it runs as it stops. The job will go on.
+                transcription.outcome = "abort"
+            raise
 
     async def _transcribe(
         self, claim: Claim, started: asyncio.Event
@@ -140,13 +156,23 @@ class JobRunner:
             )
             request = payloads.for_every_format(request)
             engine, options = await self._prepare(request)
+            progress = ProgressLog(claim.progress)
+            earlier = await asyncio.to_thread(progress.load)
+            if earlier.segments:
+                logger.info("A job goes on from %.1f s.", earlier.segments[-1].end)
             async with self._serving.transcriber.transcribe(
-                engine, options, claim.audio, request.file.filename, [self._admission]
+                engine,
+                options,
+                claim.audio,
+                request.file.filename,
+                [self._admission],
+                earlier,
             ) as transcription:
                 started.set()
+                result = transcription.result
                 for warning in warn_of_unused_fields(request):
-                    transcription.result.warn(warning)
-                result = await transcription.finish(partial(self._note_progress, id))
+                    result.warn(warning)
+                await self._finish(id, transcription, progress)
             answer = await asyncio.to_thread(
                 lambda: to_diarized(
                     result, True, bool(request.include)
@@ -181,7 +207,7 @@ class JobRunner:
 
         def free(_: object) -> None:
             del self._tasks[claim.id], self._seconds_done[claim.id]
-            claim.audio.close()
+            claim.close()
             started.set()
             self._may_start.set()
 

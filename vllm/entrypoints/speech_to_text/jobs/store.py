@@ -4,6 +4,7 @@
 
     jobs.sqlite              a row for each job
     ID/audio, ID/request     until the job ends
+    ID/progress.jsonl        from its first run until it ends
     ID/transcript.json       once it is completed
 
 Whoever uploads or runs a job holds a lock on its audio. The kernel frees that lock
@@ -23,17 +24,17 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from fastapi.concurrency import run_in_threadpool
+
+from vllm.entrypoints.launchers.utils.whole_file import replacing, sync_folder
 from vllm.exceptions import GracefulHTTPError
 from vllm.logger import init_logger
-
-from vllm.entrypoints.launchers.utils.whole_file import replacing
 
 from .protocol import NO_SUCH_JOB, Job, JobError
 
@@ -101,25 +102,22 @@ class Upload:
 
 
 class Claim(NamedTuple):
-    """A job belongs to the holder of its claim, until `audio` is closed."""
+    """A job belongs to the holder of its claim, until that is closed."""
 
     id: str
     audio: BinaryIO
     request: bytes
+    progress: BinaryIO
+    """Opened with the claim, so that no run creates it after the job has ended."""
+
+    def close(self) -> None:
+        self.progress.close()
+        self.audio.close()
 
 
 def _to_job(row: sqlite3.Row) -> Job:
     fields = {name: row[name] for name in Job.model_fields.keys() & row.keys()}
     return Job(**fields | {"error": json.loads(row["error"] or "null")})
-
-
-def _sync_folder(folder: Path) -> None:
-    """Put the names of a folder's files on the disk."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _make_private(folder: Path) -> None:
@@ -179,7 +177,7 @@ class JobStore:
                 )
             for statement in () if version else _SCHEMA:
                 db.execute(statement)
-        _sync_folder(folder)
+        sync_folder(folder)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -255,8 +253,7 @@ class JobStore:
 
     def _requeue(self, db: sqlite3.Connection, id: str) -> None:
         db.execute(
-            """UPDATE jobs SET status = 'queued', seconds_done = 0
-            WHERE id = ? AND status = 'in_progress'""",
+            "UPDATE jobs SET status = 'queued' WHERE id = ? AND status = 'in_progress'",
             [id],
         )
 
@@ -343,8 +340,7 @@ class JobStore:
             os.fsync(audio.fileno())
             with replacing(folder / "request") as file:
                 file.write(upload.request)
-            _sync_folder(folder)
-            _sync_folder(self._folder)
+            sync_folder(self._folder)
             with self._transaction() as db:
                 # A client's second try may have overtaken its first.
                 if earlier := self._earlier(db, upload):
@@ -405,7 +401,10 @@ class JobStore:
                 return None
             try:
                 request = (self._folder / id / "request").read_bytes()
-                audio = self._lock(id)
+                with ExitStack() as on_failure:
+                    audio = on_failure.enter_context(self._lock(id))
+                    progress = (self._folder / id / "progress.jsonl").open("a+b", 0)
+                    on_failure.pop_all()
             except BlockingIOError:
                 return None
             except (FileNotFoundError, PermissionError) as error:
@@ -415,7 +414,7 @@ class JobStore:
                 )
                 return None
             db.execute("UPDATE jobs SET status = 'in_progress' WHERE id = ?", [id])
-            return Claim(id, audio, request)
+            return Claim(id, audio, request, progress)
 
     def report(self, seconds_done: Mapping[str, float]) -> set[str]:
         """Record the progress of claimed jobs. Returns those that should stop."""
@@ -424,7 +423,7 @@ class JobStore:
             running = dict(map(tuple, db.execute(query)))
             db.executemany(
                 "UPDATE jobs SET seconds_done = ? WHERE id = ?",
-                [(s, id) for id, s in seconds_done.items() if running.get(id, s) != s],
+                [(s, id) for id, s in seconds_done.items() if s > running.get(id, s)],
             )
         return seconds_done.keys() - running.keys()
 
@@ -437,7 +436,6 @@ class JobStore:
             ).rowcount:
                 with replacing(self._folder / id / "transcript.json") as file:
                     file.write(transcript)
-                _sync_folder(self._folder / id)
                 self._end(db, id, "completed", transcript_bytes=len(transcript))
         self._drop_inputs()
 

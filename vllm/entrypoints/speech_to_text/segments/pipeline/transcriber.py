@@ -16,6 +16,7 @@ from vllm.engine.protocol import EngineClient
 from vllm.exceptions import VLLMClientError
 from vllm.logger import init_logger
 from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.v1.engine.exceptions import EngineShutdownError
 
 from ..adapters import make_source
 from ..audio.recording import Recording
@@ -138,6 +139,9 @@ class Transcriber:
                 await transcription.start([*admissions, *self._admissions(options)])
                 is_started = True
                 yield transcription
+        except EngineShutdownError:
+            outcome = "abort"
+            raise
         except Exception as error:
             if not is_started:
                 is_refusal = isinstance(error, VLLMClientError | ValueError)
