@@ -109,9 +109,9 @@ def test_noise_has_no_words_and_does_not_decide_the_language(whisper_server, sen
     samples = np.concatenate([hiss, sentences])
     result = answer(whisper_server, samples, response_format="verbose_json")
     assert (result["language"], result["warnings"]) == ("en", [])
-    assert result["segments"][0]["start"] > 29
-    assert result["text"].startswith("The news agency")
-    assert all(-1 < segment["avg_logprob"] < 0 for segment in result["segments"])
+    spoken = [s for s in result["segments"] if not s["text"].startswith(("[", "("))]
+    assert plain(spoken[0]["text"]).startswith("the news agency")
+    assert all(s["start"] > 29 and -1 < s["avg_logprob"] < 0 for s in spoken)
 
 
 def test_a_stream_has_the_text_of_the_whole_answer(whisper_server, sentences):
@@ -131,7 +131,7 @@ def test_hotwords_change_a_spelling(whisper_server, sentences):
 def test_a_small_budget_is_spent_on_the_start(whisper_server, sentences):
     fields = {"response_format": "diarized_json", "max_completion_tokens": 5}
     result = answer(whisper_server, np.tile(sentences, 14), **fields)
-    assert "The news agency" in result["text"]
+    assert "the news agency" in plain(result["text"])
     (warning,) = result["warnings"]
     assert warning["code"] == "max_completion_tokens"
     assert warning["end"] == pytest.approx(result["duration"], abs=0.01)

@@ -13,11 +13,17 @@ from .server import SMALL, serve
 pytestmark = pytest.mark.slow_test
 
 ROUTE = "/v1/audio/transcriptions"
+# The back end takes the checkpoint's template. A script needs a letter and a newline.
+TEMPLATE = (
+    "<|object_ref_start|><|box_start|><|object_ref_end|>"
+    "{{ messages[0].content[1:] | map(attribute='text') | join }}{{ '\\n' }}"
+)
 
 
 @pytest.fixture(scope="module")
 def peer(tmp_path_factory):
     folder = scripted.save(tmp_path_factory.mktemp("peer"), hf_layout=True)
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
     flags = ["--model-impl=transformers", "--max-model-len=2048", "--dtype=float32"]
     with serve(folder, *flags, *SMALL) as server:
         assert "Resolved architecture: TransformersMultiModal" in server.log
@@ -32,7 +38,8 @@ def post(server, script, seconds, **fields):
 
 
 def test_a_loop_is_retried_and_the_stretch_keeps_its_times(peer):
-    response = post(peer, "word loop", 12, response_format="srt", start=10)
+    fields = {"response_format": "srt", "start": 10, "max_line_width": 0}
+    response = post(peer, "word loop", 12, **fields)
     first, second = srt.parse(response.text)
     assert response.headers["x-finish-reason"] == "stop"
     assert (first.start.seconds, first.content) == (10, "Speaker 0: Good start")
