@@ -142,6 +142,15 @@ class TestOffline:
         loaded = SavedTranscript.load(tmp_path / "a.json")
         assert loaded.format("srt") == rest[0].result.format("srt")
 
+    def test_names_carry_over_from_a_saved_transcript(self, llm, tmp_path):
+        transcriber, path = (
+            OfflineTranscriber(llm),
+            accuracy.HELD_OUT / "turns-5-long.flac",
+        )
+        transcriber.transcribe(path).rename({0: "Ada"}).save(tmp_path / "week1.json")
+        later = transcriber.transcribe(path, start=3.2, end=11, speakers_from=tmp_path)
+        assert later.speakers == ["0", "Ada"]
+
     def test_a_caller_that_stops_early_leaves_no_request(self, llm, clips):
         transcriber = OfflineTranscriber(llm)
         paths = [accuracy.HELD_OUT / f"turns-{n}.flac" for n in ("1a", "5-long") * 2]

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 import regex as re
+import soundfile
 
 from demo import accuracy, meeting
 
@@ -36,7 +37,7 @@ def files(folder):
     return {
         str(p.relative_to(folder)): p.read_text()
         for p in folder.rglob("*")
-        if p.is_file()
+        if p.is_file() and ".vllm-transcribe" not in p.parts
     }
 
 
@@ -72,9 +73,20 @@ def test_a_folder_on_a_server_and_then_only_what_is_missing(server, tmp_path):
     assert server.metric(count) == before + 3
 
     answer = meeting.transcribe(server.client, SAMPLE, timestamp_granularities=["word"])
-    assert json.loads(written["Zoë 1.json"]) == answer
-    renamed = transcribe(tmp_path, "out/Zoë 1.json", "--rename", "0=Ada")
-    assert turns(renamed.stdout) == [(s.replace("0", "Ada"), t) for s, t in TURNS]
+    saved = json.loads(written["Zoë 1.json"])
+    assert saved.pop("recording")["path"] == "../in/Zoë 1.wav"
+    assert saved == answer
+
+
+def test_names_carry_over_to_a_recording_in_which_others_speak_first(server, tmp_path):
+    audio, rate = soundfile.read(accuracy.HELD_OUT / "turns-5-long.flac")
+    soundfile.write(tmp_path / "week1.wav", audio, rate)
+    soundfile.write(tmp_path / "week2.wav", audio[round(3.2 * rate) : 11 * rate], rate)
+    url = ["--url", server.url]
+    naming = ["-o", "named", "--formats=json", "--rename", "0=Ada"]
+    assert transcribe(tmp_path, "week1.wav", *naming, *url).returncode == 0
+    second = transcribe(tmp_path, "week2.wav", "--speakers-from=named", *url)
+    assert [speaker for speaker, _ in turns(second.stdout)] == ["0", "Ada"]
 
 
 @pytest.mark.slow_test
@@ -82,7 +94,7 @@ def test_a_folder_on_a_server_and_then_only_what_is_missing(server, tmp_path):
     ("flags", "status", "cause"),
     [
         (["."], 2, "need --output-dir"),
-        (["a.wav", "--start=5", "--end=2"], 2, "end must be after start"),
+        (["a.wav", "--start=5", "--end=2"], 2, "end: Input should be after start"),
         (["a.wav", "--url=http://127.0.0.1:1", "--dtype=half"], 2, "server: --dtype"),
         (["a.json", "-o", ".", "--formats=json", "--overwrite"], 1, "replace an input"),
         (["gone.wav"], 1, "gone.wav: failed: No such file"),

@@ -3,12 +3,15 @@
 """The command's flags, and the request that they stand for."""
 
 import argparse
+import hashlib
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
 
 import pybase64
 from pydantic.fields import FieldInfo
+
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
@@ -92,7 +95,12 @@ def _add_own_arguments(parser: argparse.ArgumentParser) -> None:
         default=["txt"],
         help="What to write for each input.",
     )
-    add("--overwrite", action="store_true", help="Replace output files that exist.")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="Transcribe again what is up to date. A file that was edited is kept "
+        "under another name.",
+    )
     add("--url", help="Use this server, such as http://localhost:8000/v1.")
     add("--api-key", help="The server's key. The default is $OPENAI_API_KEY.")
     add(
@@ -108,9 +116,20 @@ def _add_own_arguments(parser: argparse.ArgumentParser) -> None:
         **pairs,
     )
     add(
+        "--speakers-from",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PATH",
+        help="Saved transcripts, or folders of them, whose named people are to be "
+        "recognised by their voices. Add the folder of their recordings if it has "
+        "moved.",
+    )
+    add(
         "--rename",
         metavar="OLD=NEW",
-        help="Give a speaker another name, as in 0=Ada.",
+        help="Give a speaker another name, as in 0=Ada for a single recording.",
         **pairs,
     )
     sampling = {name: TranscriptionRequest.model_fields[name] for name in _SAMPLING}
@@ -141,20 +160,44 @@ def get_style(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def get_request_fields(args: argparse.Namespace) -> dict[str, Any]:
-    """The fields that the flags ask for. It is empty if they ask for none."""
+    """The fields that the flags ask for, but for those of known speakers."""
     names = [*PlainOptions.model_fields, *_SAMPLING]
     request = {name: getattr(args, name) for name in names if name != "prediction"}
     request["seed"] = args.seed or None
     request["include"] = ["logprobs"] if request.pop("logprobs") else None
-    if args.known_speakers:
-        request["known_speaker_names"] = [name for name, _ in args.known_speakers]
-        request["known_speaker_references"] = [
-            # The server finds a clip's format from its bytes.
-            "data:audio/*;base64,"
-            + pybase64.b64encode_as_string(Path(clip).expanduser().read_bytes())
-            for _, clip in args.known_speakers
-        ]
     return {name: value for name, value in request.items() if value is not None}
+
+
+def read_known_speakers(args: argparse.Namespace) -> dict[str, bytes]:
+    pairs = args.known_speakers
+    clips = {name.strip(): Path(clip).expanduser().read_bytes() for name, clip in pairs}
+    if len(clips) < len(pairs):
+        raise ValueError("--known-speakers must not repeat a name.")
+    return clips
+
+
+def get_speaker_fields(clips: Mapping[str, bytes]) -> dict[str, Any]:
+    # The server finds a clip's format from its bytes.
+    urls = [
+        f"data:audio/*;base64,{pybase64.b64encode_as_string(clip)}"
+        for clip in clips.values()
+    ]
+    fields = {"known_speaker_names": list(clips), "known_speaker_references": urls}
+    return fields if clips else {}
+
+
+def get_recorded_options(
+    args: argparse.Namespace, clips: Mapping[str, bytes], names: list[str]
+) -> dict[str, Any]:
+    """The given flags that change a transcript. `names` are `--speakers-from`'s."""
+    hashes = {name: hashlib.sha256(clip).hexdigest() for name, clip in clips.items()}
+    options = get_request_fields(args)
+    options |= {"model": args.model, "known_speakers": hashes, "speakers_from": names}
+    # To give these as zero or as empty is to leave them out.
+    for name in ("model", "known_speakers", "speakers_from", "start", "multichannel"):
+        if not options.get(name):
+            options.pop(name, None)
+    return options
 
 
 def get_engine_flags(args: argparse.Namespace) -> list[str]:

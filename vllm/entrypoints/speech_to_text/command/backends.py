@@ -10,17 +10,19 @@ import signal
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
+    AbstractAsyncContextManager,
     AsyncExitStack,
     asynccontextmanager,
     contextmanager,
     suppress,
 )
+from functools import partial
 from multiprocessing import resource_tracker
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import openai
 import transformers
+
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.api_server.entry import (
     build_async_engine_client_from_engine_args,
@@ -35,10 +37,9 @@ from ..segments.saved import SavedTranscript
 from ..segments.server.request import get_options
 from ..transcription.protocol import TranscriptionRequest
 from .arguments import DEFAULT_MODEL
-from .jobs import Jobs, NoRoomError, has_jobs
-
-# Is told how far a recording has been transcribed, and its duration.
-OnProgress = Callable[[float, float], None]
+from .jobs import Jobs, NoRoomError, Order, has_jobs
+from .progress import say
+from .remote import Remote
 
 # Every format can be made from this answer.
 _ANSWER: dict[str, Any] = {
@@ -46,14 +47,21 @@ _ANSWER: dict[str, Any] = {
     "timestamp_granularities": ["word"],
 }
 _SERVER_INFLIGHT = 64
+# These fields of a stream's events are no part of the transcript.
+_OF_THE_STREAM = ("type", "duration", "usage", "subtitles")
+
+
+class UsageError(Exception):
+    """The command itself is wrong, so no file can be transcribed."""
 
 
 class Backend(NamedTuple):
-    transcribe: Callable[[Path, str | None, OnProgress], Awaitable[SavedTranscript]]
-    """Takes a recording, its prediction, and what to tell of the progress."""
-    check_running: Callable[[], Awaitable[None]]
+    transcribe: Callable[[Order], AbstractAsyncContextManager[SavedTranscript]]
+    """The block saves the transcript. Until it has, a server keeps its own copy."""
+    check_running: Callable[[], Awaitable[object]]
     """Raises if no further file can be transcribed."""
     inflight: int
+    model: str
 
 
 def make_request(fields: dict[str, Any]) -> TranscriptionRequest:
@@ -91,7 +99,12 @@ async def own_engine(
     if args.prediction and args.speculative_config is None:
         args.speculative_config = {"method": "prediction"}
     engine_args = AsyncEngineArgs.from_cli_args(args)
-    require_adapter(engine_args.create_model_config())
+    model_config = engine_args.create_model_config()
+    try:
+        require_adapter(model_config)
+    except ValueError as error:
+        raise UsageError(error) from error
+    say("Starting the engine. --log-level INFO shows what it is doing.")
     starting = build_async_engine_client_from_engine_args(
         engine_args,
         usage_context=UsageContext.OPENAI_BATCH_RUNNER,
@@ -105,80 +118,90 @@ async def own_engine(
         # What is wrong for every file is told once.
         transcriber.source.plan(get_options(make_request(fields), defaults))
 
-        async def transcribe(
-            path: Path, prediction: str | None, on_progress: OnProgress
-        ) -> SavedTranscript:
-            engine = Engine.of(client, random_uuid())
-            own = get_options(
-                make_request(fields | {"prediction": prediction}), defaults
-            )
+        @asynccontextmanager
+        async def transcribe(order: Order) -> AsyncIterator[SavedTranscript]:
+            engine, path = Engine.of(client, random_uuid()), order.path
+            request = make_request(fields | {"prediction": order.prediction})
+            own = get_options(request, defaults)
             with path.open("rb") as file:
                 async with transcriber.transcribe(engine, own, file, path.name) as work:
-                    on_progress(0, duration := work.recording.seconds)
-                    result = await work.finish(lambda end: on_progress(end, duration))
-            return SavedTranscript(**vars(result))
+                    order.on_progress(0, seconds := work.recording.seconds)
+                    result = await work.finish(lambda s: order.on_progress(s, seconds))
+            yield SavedTranscript(**vars(result))
 
         async def check_running() -> None:
             if client.errored:
                 raise client.dead_error
 
-        yield Backend(transcribe, check_running, transcriber.capacity().recordings)
+        inflight = transcriber.capacity().recordings
+        yield Backend(transcribe, check_running, inflight, args.model)
+
+
+async def _open_stream(
+    remote: Remote, model: str, order: Order, fields: dict[str, Any]
+) -> openai.AsyncStream[Any]:
+    with remote.open_upload(order.path) as file:
+        return await remote.client.audio.transcriptions.create(
+            model=model,
+            # Only the extension matters, and a name may not be valid Unicode.
+            file=(f"audio{order.path.suffix}", file),
+            stream=True,
+            extra_body=fields,
+        )
+
+
+async def _read_stream(
+    remote: Remote,
+    stream: openai.AsyncStream[Any],
+    order: Order,
+    fields: dict[str, Any],
+) -> SavedTranscript:
+    segments, duration = [], 0.0
+    async with stream:
+        async for event in stream:
+            remote.note_life()
+            data: dict[str, Any] = event.to_dict(warnings=False)
+            kind, duration = data["type"], data.get("duration", duration)
+            data = {name: data[name] for name in data if name not in _OF_THE_STREAM}
+            if kind == "transcript.text.segment":
+                segments.append(data)
+                order.on_progress(data["end"], duration)
+            elif kind == "transcript.text.done":
+                end = min(fields.get("end", duration), duration)
+                seconds = math.ceil(round(end - fields.get("start", 0), 6))
+                data |= {"duration": duration, "usage": {"seconds": seconds}}
+                data["known_speaker_names"] = fields.get("known_speaker_names")
+                data["segments"] = segments
+                return await asyncio.to_thread(SavedTranscript.from_dict, data)
+    raise ConnectionError("The server's answer broke off.")
 
 
 @asynccontextmanager
 async def server(
     args: argparse.Namespace, fields: dict[str, Any]
 ) -> AsyncIterator[Backend]:
-    url = args.url.rstrip("/").removesuffix("/v1") + "/v1"
-    key = args.api_key or os.getenv("OPENAI_API_KEY") or "none"
-    # A transcription may wait its turn for hours.
-    timeout = openai.Timeout(None, connect=10)
-    async with openai.AsyncOpenAI(base_url=url, api_key=key, timeout=timeout) as client:
+    remote = Remote(args.url, args.api_key or os.getenv("OPENAI_API_KEY") or "none")
+    async with remote.client:
+        models = await remote.list_models()
+        model = args.model or models[0]
+        jobs = Jobs(remote, model) if await has_jobs(remote) else None
 
-        async def list_models() -> list[str]:
-            try:
-                return [model.id async for model in client.models.list(timeout=60)]
-            except openai.APIConnectionError as error:
-                raise ConnectionError(f"No server answers at {url}.") from error
-
-        async def check_running() -> None:
-            await list_models()
-
-        async def transcribe(
-            path: Path, prediction: str | None, on_progress: OnProgress
-        ) -> SavedTranscript:
+        @asynccontextmanager
+        async def transcribe(order: Order) -> AsyncIterator[SavedTranscript]:
+            body = _ANSWER | fields | {"prediction": order.prediction}
             if jobs:
-                body = _ANSWER | fields | {"prediction": prediction}
                 # A file for which the store has no room can still be streamed.
                 with suppress(NoRoomError):
-                    return await jobs.transcribe(path, model, body, on_progress)
-            segments, duration = [], 0.0
-            with path.open("rb") as file:
-                stream = await client.audio.transcriptions.create(
-                    model=model,
-                    # Only the extension matters, and a name may not be valid Unicode.
-                    file=(f"audio{path.suffix}", file),
-                    stream=True,
-                    extra_body=_ANSWER | fields | {"prediction": prediction},
-                )
-            async with stream:
-                async for event in stream:
-                    data: dict[str, Any] = event.to_dict(warnings=False)
-                    duration = data.get("duration", duration)
-                    if data["type"] == "transcript.text.segment":
-                        segments.append(data)
-                        on_progress(data["end"], duration)
-                    elif data["type"] == "transcript.text.done":
-                        seconds = min(
-                            fields.get("end", duration), duration
-                        ) - fields.get("start", 0)
-                        data["usage"] = {"seconds": math.ceil(round(seconds, 6))}
-                        data["known_speaker_names"] = fields.get("known_speaker_names")
-                        data["segments"] = segments
-                        return await asyncio.to_thread(SavedTranscript.from_dict, data)
-            raise ConnectionError("The server's answer broke off.")
+                    async with jobs.transcribe(order, body) as transcript:
+                        yield transcript
+                    return
+            stream = await remote.ask(partial(_open_stream, remote, model, order, body))
+            remote.open_streams += 1
+            try:
+                reading = _read_stream(remote, stream, order, body)
+                transcript = await remote.wait_for(reading)
+            finally:
+                remote.open_streams -= 1
+            yield transcript
 
-        models = await list_models()
-        model = args.model or models[0]
-        jobs = Jobs(client) if await has_jobs(client) else None
-        yield Backend(transcribe, check_running, _SERVER_INFLIGHT)
+        yield Backend(transcribe, remote.list_models, _SERVER_INFLIGHT, model)

@@ -13,14 +13,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vllm.exceptions import VLLMValidationError
-
 from vllm.multimodal.media.audio_stream.decoder import open_tracks
+
+from ..segments.names import KEPT, is_transcript
 
 # Python's own table. The system's differs by host, and takes `.ts` for text.
 _MEDIA_TYPES = mimetypes.MimeTypes()
-# Recordings that the table lacks, and playlists that it takes for recordings.
-_RECORDINGS = {".flac", ".m4a", ".mkv", ".oga", ".ogg", ".ts", ".wma"}
-_PLAYLISTS = {".m3u", ".m3u8"}
+# Recordings that the table lacks, in some or all versions of Python.
+_RECORDINGS = (
+    ".3ga .aac .ac3 .act .amr .ape .asf .awb .caf .dct .ds2 .dss .dts .dvf .eac3 .flac "
+    ".flv .gsm .m2ts .m4a .m4b .m4r .m4v .mka .mkv .msv .mts .mxf .oga .ogg .ogv .opus "
+    ".spx .ts .vob .voc .vox .w64 .weba .wma .wmv .wv"
+)
+# Other files that it lacks, and playlists that it takes for recordings.
+_OTHERS = (
+    ".db .docx .heic .ini .log .m3u .m3u8 .md .odt .pptx .rttm .srt .vtt .webp .xlsx "
+    ".yaml .yml"
+)
 
 
 class Input(NamedTuple):
@@ -37,17 +46,13 @@ class Input(NamedTuple):
 class Inputs:
     files: list[Input] = field(default_factory=list)
     passed_over: int = 0
+    doubtful: list[tuple[Path, Exception]] = field(default_factory=list)
+    """Those of them that may be recordings, for all that their names say."""
     unreadable_folders: list[OSError] = field(default_factory=list)
 
 
 def _is_json(path: Path) -> bool:
     return path.suffix.lower() == ".json"
-
-
-def is_transcript(path: Path) -> bool:
-    """Whether a JSON file is a saved transcript, even one that an edit has broken."""
-    data = path.read_bytes().replace(b"\0", b"")
-    return b'"segments"' in data and b'"finish_reason"' in data
 
 
 def read_list(name: str) -> list[Path]:
@@ -60,12 +65,12 @@ def read_list(name: str) -> list[Path]:
     return [Path(name) for name in names if name]
 
 
-def _is_input(path: Path) -> bool:
+def _is_input(path: Path, found: Inputs) -> bool:
     """Whether a file in a folder is meant. A damaged recording is, and will fail."""
     kind, suffix = _MEDIA_TYPES.guess_type(path)[0], path.suffix.lower()
-    if path.name.startswith(".") or suffix in _PLAYLISTS:
+    if path.name.startswith(".") or suffix in _OTHERS.split():
         return False
-    if suffix in _RECORDINGS or (kind or "").startswith(("audio/", "video/")):
+    if suffix in _RECORDINGS.split() or (kind or "").startswith(("audio/", "video/")):
         return True
     if not path.is_file() or (
         kind and kind != "application/octet-stream" and not _is_json(path)
@@ -73,11 +78,12 @@ def _is_input(path: Path) -> bool:
         return False
     try:
         if _is_json(path):
-            return is_transcript(path)
+            return KEPT not in path.name and is_transcript(path)
         # The name says nothing, so the content decides.
         with closing(open_tracks(path)) as tracks:
             return any(tracks)
-    except (OSError, ValueError, VLLMValidationError):
+    except (OSError, ValueError, VLLMValidationError) as error:
+        found.doubtful.append((path, error))
         return False
 
 
@@ -88,11 +94,12 @@ def _walk(folder: Path, output_dir: Path | None, found: Inputs) -> Iterator[Path
     ):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         paths = [Path(parent, name) for name in sorted(names)]
-        inputs = list(filter(_is_input, paths))
+        inputs = [path for path in paths if _is_input(path, found)]
         recorded = {
             name for p in inputs if not _is_json(p) for name in (p.stem, p.name)
         }
-        # A transcript beside its recording, or in the output folder, is an output.
+        # A transcript beside its recording goes with that, and one in the output
+        # folder is an output.
         inputs = [
             path
             for path in inputs

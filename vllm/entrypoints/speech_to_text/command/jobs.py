@@ -5,98 +5,136 @@
 import asyncio
 import hashlib
 import json
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import openai
+from pydantic import BaseModel, ValidationError
 
-from ..jobs.protocol import NO_SUCH_JOB
+from vllm.utils import random_uuid
+
 from ..segments.saved import SavedTranscript
-from .progress import say
+from .remote import PATIENT, Remote
 
 _ROUTE = "/audio/transcriptions"
 _LONGEST_POLL_S = 2.0
-# A server may take this long to come back and load its model.
-_RESTART_S = 900
+_DELETE_S = 30
+
+
+class Order(NamedTuple):
+    """One recording to transcribe."""
+
+    path: Path
+    prediction: str | None
+    identity: list[str]
+    """The same whenever the same content is transcribed for the same outputs."""
+    on_progress: Callable[[float, float], None]
+    """Is told how far the recording has been transcribed, and its duration."""
 
 
 class NoRoomError(Exception):
     """The server's store is full."""
 
 
-async def has_jobs(client: openai.AsyncOpenAI) -> bool:
-    """Only a server with a store explains that it lacks a job."""
+class _Job(BaseModel):
+    """Only what the command needs, so that other versions of the server will do."""
+
+    id: str
+    status: str
+    duration: float
+    seconds_done: float
+    error: dict[str, Any] | None = None
+
+
+def _read_job(answer: str) -> _Job:
     try:
-        await client.get(f"{_ROUTE}/job_none", cast_to=object)
+        return _Job.model_validate_json(answer)
+    except ValidationError:
+        raise ValueError(f"The server's answer is no job: {answer[:80]!r}.") from None
+
+
+async def has_jobs(remote: Remote) -> bool:
+    """Only a server with a store has the route that cancels, and it takes no GET."""
+    route = f"{_ROUTE}/job_none/cancel"
+    try:
+        await remote.ask(partial(remote.client.get, route, cast_to=str))
     except openai.APIStatusError as error:
-        return NO_SUCH_JOB in error.message
+        return error.status_code == HTTPStatus.METHOD_NOT_ALLOWED
     return False
 
 
 class Jobs:
-    def __init__(self, client: openai.AsyncOpenAI) -> None:
-        self._client = client
-        self._down_since: float | None = None
+    def __init__(self, remote: Remote, model: str) -> None:
+        self._remote, self._client, self._model = remote, remote.client, model
 
-    async def _get(self, path: str) -> Any:
-        """Waits for a server that is restarting."""
-        while True:
-            try:
-                answer = await self._client.get(path, cast_to=object)
-            except (openai.APIConnectionError, openai.InternalServerError):
-                if self._down_since is None:
-                    self._down_since = time.monotonic()
-                    say("The server does not answer. It keeps its jobs, so waiting.")
-                if time.monotonic() - self._down_since > _RESTART_S:
-                    raise
-                await asyncio.sleep(_LONGEST_POLL_S)
-            else:
-                self._down_since = None
-                return answer
+    async def _get(self, path: str) -> str:
+        request = partial(self._client.get, f"{_ROUTE}/{path}", cast_to=str)
+        return await self._remote.ask(request, PATIENT)
 
-    async def _submit(self, path: Path, model: str, fields: dict[str, Any]) -> Any:
-        # The same command finds the same job again, after it was stopped.
-        stat = path.stat()
-        same = [str(path.resolve()), stat.st_size, stat.st_mtime_ns, model, fields]
-        key = hashlib.sha256(json.dumps(same).encode()).hexdigest()
+    async def _upload(self, path: Path, fields: dict[str, Any], key: str) -> str:
+        with self._remote.open_upload(path) as file:
+            response = await self._client.audio.transcriptions.with_raw_response.create(
+                model=self._model,
+                file=(f"audio{path.suffix}", file),
+                extra_body=fields | {"background": True},
+                extra_headers={"Idempotency-Key": key},
+            )
+        return response.text
+
+    async def _delete(self, job: _Job) -> None:
+        """A job that stays behind expires by itself, so this is tried only once."""
+        with suppress(openai.APIError):
+            route = f"{_ROUTE}/{job.id}"
+            await self._client.delete(
+                route, cast_to=str, options={"timeout": _DELETE_S}
+            )
+
+    async def _submit(self, path: Path, fields: dict[str, Any], key: str) -> _Job:
         try:
-            with path.open("rb") as file:
-                response = (
-                    await self._client.audio.transcriptions.with_raw_response.create(
-                        model=model,
-                        file=(f"audio{path.suffix}", file),
-                        extra_body=fields | {"background": True},
-                        extra_headers={"Idempotency-Key": key},
-                    )
-                )
+            upload = partial(self._upload, path, fields, key)
+            return _read_job(await self._remote.ask(upload, PATIENT))
         except openai.APIStatusError as error:
             if error.status_code == HTTPStatus.INSUFFICIENT_STORAGE:
                 raise NoRoomError from error
             raise
-        return json.loads(response.text)
 
-    async def transcribe(
-        self,
-        path: Path,
-        model: str,
-        fields: dict[str, Any],
-        on_progress: Callable[[float, float], None],
-    ) -> SavedTranscript:
-        job, pause = await self._submit(path, model, fields), 0.05
-        route = f"{_ROUTE}/{job['id']}"
-        while job["status"] in ("queued", "in_progress"):
-            on_progress(job["seconds_done"], job["duration"])
+    async def _wait_for_content(self, job: _Job, order: Order) -> str:
+        pause = 0.05
+        while job.status in ("queued", "in_progress"):
+            order.on_progress(job.seconds_done, job.duration)
             await asyncio.sleep(pause := min(1.5 * pause, _LONGEST_POLL_S))
-            job = await self._get(route)
-        answer = job["status"] == "completed" and await self._get(f"{route}/content")
-        # Nothing stays on the server, and a later run tries a failed file anew.
-        with suppress(openai.APIError):
-            await self._client.delete(route, cast_to=object)
-        if not answer:
-            error = job["error"] or {"message": "Its job was cancelled on the server."}
-            raise ValueError(error["message"])
-        return await asyncio.to_thread(SavedTranscript.from_dict, answer)
+            job = _read_job(await self._get(job.id))
+        if job.status == "completed":
+            return await self._get(f"{job.id}/content")
+        # A later run then tries the file anew.
+        await self._delete(job)
+        cause = job.error or {"message": "Its job was cancelled on the server."}
+        raise ValueError(cause["message"])
+
+    @asynccontextmanager
+    async def transcribe(
+        self, order: Order, fields: dict[str, Any]
+    ) -> AsyncIterator[SavedTranscript]:
+        """The job is deleted only if the block ends well. Until then, the same
+        command finds it again."""
+        same = [order.identity, order.path.suffix, self._model, fields]
+        key = hashlib.sha256(json.dumps(same).encode()).hexdigest()
+        job = await self._submit(order.path, fields, key)
+        try:
+            content = await self._wait_for_content(job, order)
+        except openai.NotFoundError:
+            # The same command, running twice, has shared the job and deleted it.
+            job = await self._submit(order.path, fields, random_uuid())
+            content = await self._wait_for_content(job, order)
+        try:
+            transcript = await asyncio.to_thread(SavedTranscript.from_json, content)
+        except ValueError as error:
+            raise ValueError(
+                f"The server's answer is no transcript, so its job is kept. {error}"
+            ) from error
+        yield transcript
+        await self._delete(job)

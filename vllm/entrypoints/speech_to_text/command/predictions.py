@@ -5,7 +5,8 @@
 import json
 from pathlib import Path
 
-from .inputs import Input, is_transcript
+from ..segments.names import is_transcript
+from .inputs import Input
 
 # The formats that make the best drafts come first.
 _FORMATS = ("json", "vtt", "srt", "txt")

@@ -111,9 +111,12 @@ class Report:
         self.failed += 1
         say(f"{os.path.relpath(path)}: failed: {cause}")
 
+    def note_gap(self, path: Path) -> None:
+        self.incomplete += 1
+        say(f"{os.path.relpath(path)}: some of its speech is not transcribed.")
+
     def add(self, path: Path, transcript: SavedTranscript) -> None:
         self.transcribed += 1
-        self.incomplete += transcript.finish_reason != "stop"
         self._audio_s += transcript.transcribed_seconds or transcript.duration
         for warning in transcript.warnings:
             where = "" if warning.start is None else f" at {_clock(warning.start)}"
@@ -126,9 +129,9 @@ class Report:
                 self.transcribed,
                 f"transcribed ({_clock(self._audio_s)} of audio in {elapsed})",
             ),
-            (self.incomplete, "of them with speech missing"),
             (self.converted, "written from a saved transcript"),
-            (self.existing, "already there (--overwrite replaces them)"),
+            (self.existing, "already there and up to date"),
+            (self.incomplete, "of them with speech missing"),
             (self.failed, "failed"),
             (self.passed_over, "passed over as no recording"),
         ]

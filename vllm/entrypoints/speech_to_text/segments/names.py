@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.multimodal.media.audio import soundfile
-
 from vllm.multimodal.media.audio_stream import AudioReader, measure_audio
 
 from .formats.recording_file import RecordingFile
@@ -55,14 +55,8 @@ def is_transcript(path: Path) -> bool:
     return b'"segments"' in data and b'"finish_reason"' in data
 
 
-def is_recording_of(transcript: SavedTranscript, path: Path) -> bool:
-    """A transcript that does not say which recording it came from has only its
-    duration to go by."""
-    if said := transcript.recording:
-        return (
-            path.stat().st_size == said.size
-            and RecordingFile.of(path).sha256 == said.sha256
-        )
+def has_duration_of(transcript: SavedTranscript, path: Path) -> bool:
+    """All there is to go by if a transcript does not name its recording."""
     with suppress(ValueError, VLLMValidationError):
         return abs(measure_audio(path) - transcript.duration) <= _DURATION_TOLERANCE_S
     return False
@@ -222,7 +216,7 @@ class NamedSpeakers:
         """For a transcript that does not say which recording it came from."""
         for files in (sorted(path.parent.iterdir()), self._given):
             named = (f for f in files if path.stem in (f.stem, f.name) and f.is_file())
-            found = [file for file in named if is_recording_of(transcript, file)]
+            found = [file for file in named if has_duration_of(transcript, file)]
             if len({file.parent for file in found}) > 1:
                 raise ValueError(f"Its recording may be {found[0]} or {found[-1]}.")
             if found:

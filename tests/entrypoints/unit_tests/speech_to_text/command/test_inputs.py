@@ -15,7 +15,7 @@ from vllm.entrypoints.speech_to_text.command import progress
 from vllm.entrypoints.speech_to_text.command.inputs import find_inputs, read_list
 from vllm.entrypoints.speech_to_text.segments.pipeline.bounded import as_finished
 
-from .test_saved import VERSION_1
+from .stand_in import VERSION_1
 
 pytestmark = pytest.mark.skip_global_cleanup
 
