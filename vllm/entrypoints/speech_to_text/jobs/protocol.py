@@ -9,9 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from ..segments.options import StyleOptions
 from ..transcription.protocol import TranscriptionResponseFormat
 
-# `vllm transcribe` knows a server with jobs by this message.
-NO_SUCH_JOB = "There is no job with this id."
-
 
 class JobError(BaseModel):
     code: Literal["invalid_request", "server_error"]

@@ -36,7 +36,7 @@ from vllm.entrypoints.launchers.utils.whole_file import replacing, sync_folder
 from vllm.exceptions import GracefulHTTPError
 from vllm.logger import init_logger
 
-from .protocol import NO_SUCH_JOB, Job, JobError
+from .protocol import Job, JobError
 
 logger = init_logger(__name__)
 
@@ -139,7 +139,7 @@ def _make_private(folder: Path) -> None:
 
 
 def _not_found() -> GracefulHTTPError:
-    message = f"{NO_SUCH_JOB} It may have expired, or been deleted."
+    message = "There is no job with this id. It may have expired, or been deleted."
     return GracefulHTTPError(message, HTTPStatus.NOT_FOUND)
 
 
