@@ -6,7 +6,6 @@ import numpy as np
 import torch
 import torchaudio
 from transformers import AutoModelForCTC, AutoProcessor
-from vllm.multimodal.audio import resample_audio_soxr
 
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
     Segment,
@@ -14,6 +13,7 @@ from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.word_search import spoken_parts
 from vllm.entrypoints.speech_to_text.segments.transcript.words import split_words
+from vllm.multimodal.audio import resample_audio_soxr
 
 
 class ForcedAlignment:

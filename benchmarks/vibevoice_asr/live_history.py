@@ -18,13 +18,12 @@ from pathlib import Path
 from statistics import median
 
 from vllm.engine.arg_utils import AsyncEngineArgs
-from vllm.inputs import TokensPrompt
-from vllm.sampling_params import RequestOutputKind, SamplingParams
-from vllm.v1.engine.async_llm import AsyncLLM
-
 from vllm.entrypoints.speech_to_text.segments.decoding.engine import Engine
 from vllm.entrypoints.speech_to_text.segments.live import LiveSessions, LiveWindow
+from vllm.inputs import TokensPrompt
 from vllm.model_executor.models.interfaces_live import LiveFormat
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+from vllm.v1.engine.async_llm import AsyncLLM
 
 from . import live_model, report
 from .harness.audio import RATE, sound

@@ -12,11 +12,11 @@ from typing import Any
 
 import regex as re
 import torch
-from vllm.tokenizers import cached_tokenizer_from_config
 
 from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.answer import (
     write_answer,
 )
+from vllm.tokenizers import cached_tokenizer_from_config
 
 from .drafts import between, load_segments, with_changes
 from .encoder_timer import EncoderTimer

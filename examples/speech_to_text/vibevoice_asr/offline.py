@@ -9,10 +9,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from vllm.utils.argparse_utils import FlexibleArgumentParser
-
 from vllm import LLM, EngineArgs
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
+from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 
 def main(args: argparse.Namespace) -> int:

@@ -64,10 +64,9 @@ def locate(path: str) -> tuple[FileSystem, str]:
 class Transcribe:
     def __init__(self, flags: list[str], options: dict[str, Any]) -> None:
         # Only workers import vLLM, so the driver's node needs neither it nor a GPU.
-        from vllm.utils.argparse_utils import FlexibleArgumentParser
-
         from vllm import LLM, EngineArgs
         from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
+        from vllm.utils.argparse_utils import FlexibleArgumentParser
 
         parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
         parser.set_defaults(model="microsoft/VibeVoice-ASR")

@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 import regex as re
+
 from vllm.config import ModelConfig
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.parser import (
+    VibeVoiceAsrSegmentParser,
+)
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.quantization import get_quantization_config
 from vllm.model_executor.model_loader.utils import configure_quant_config
 from vllm.model_executor.models.interfaces import supports_eagle3
-
-from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.parser import (
-    VibeVoiceAsrSegmentParser,
-)
 from vllm.model_executor.models.vibevoice_asr.model import (
     VibeVoiceAsrForConditionalGeneration,
 )

@@ -8,14 +8,14 @@ from contextlib import aclosing, contextmanager
 import numpy as np
 import pytest
 import torch
-from vllm.lora.request import LoRARequest
-from vllm.v1.engine.async_llm import AsyncLLM
 
 from benchmarks.vibevoice_asr.harness import streaming
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.entrypoints.speech_to_text.segments.decoding.engine import Engine
 from vllm.entrypoints.speech_to_text.segments.live import LiveSessions
 from vllm.entrypoints.speech_to_text.segments.live.context import LiveContext
+from vllm.lora.request import LoRARequest
+from vllm.v1.engine.async_llm import AsyncLLM
 
 from . import checkpoints
 from .adapters import save_adapter

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from vllm.exceptions import GenerationError, QueueOverflowError, VLLMValidationError
 
 from benchmarks.vibevoice_asr.harness import streaming
 from vllm.entrypoints.speech_to_text.segments.live import (
@@ -20,6 +19,7 @@ from vllm.entrypoints.speech_to_text.segments.live import (
 from vllm.entrypoints.speech_to_text.segments.live.context import ContextLimits
 from vllm.entrypoints.speech_to_text.segments.live.places import SessionPlaces
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
+from vllm.exceptions import GenerationError, QueueOverflowError, VLLMValidationError
 from vllm.model_executor.models.vibevoice_asr.streaming_format import (
     VibeVoiceAsrStreamingFormat,
 )

@@ -11,13 +11,13 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pybase64
 import pytest
+
 from vllm.connections import HTTPConnection, MediaRequestDownloadBudget
 from vllm.exceptions import VLLMValidationError
-from vllm.multimodal.media.base import MediaDecodedBudget
-
 from vllm.multimodal.media import MediaConnector, audio_limits
 from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
 from vllm.multimodal.media.audio_stream import AudioReadCancelledError
+from vllm.multimodal.media.base import MediaDecodedBudget
 
 from .audio_files import save
 

@@ -14,8 +14,8 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from vllm.exceptions import VLLMValidationError
 
+from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_stream import AudioReadCancelledError, AudioReader
 from vllm.multimodal.media.audio_stream.channels import mix_to_rows
 from vllm.multimodal.media.audio_stream.clock import Piece, place

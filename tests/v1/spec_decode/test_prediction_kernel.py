@@ -8,20 +8,19 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 import torch
-from vllm.triton_utils import HAS_TRITON
 
 from vllm.platforms import current_platform
+from vllm.triton_utils import HAS_TRITON
 from vllm.v1.worker.gpu.spec_decode.prediction.search import Search
 
 if not HAS_TRITON:
     pytest.skip("needs Triton", allow_module_level=True)
 
-from vllm.v1.worker.gpu.states import RequestState
-
 from vllm import SamplingParams
 from vllm.v1.worker.gpu import buffer_utils
 from vllm.v1.worker.gpu.spec_decode.prediction import speculator as module
 from vllm.v1.worker.gpu.spec_decode.prediction.speculator import PredictionSpeculator
+from vllm.v1.worker.gpu.states import RequestState
 
 DEVICE = torch.device(current_platform.device_type)
 VOCABULARY, CONTEXT = 40, 5000

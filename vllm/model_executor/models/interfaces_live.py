@@ -14,7 +14,6 @@ from typing import (
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig
-
     from vllm.multimodal.media.audio_limits import AudioLimits
 
 

@@ -5,6 +5,7 @@
 from pathlib import Path
 
 import pytest
+
 from vllm.entrypoints.launchers.run_batch import (
     BatchTranscriptionRequest,
     make_transcription_wrapper,

@@ -9,8 +9,8 @@ import signal
 
 import pytest
 from starlette.responses import JSONResponse
-from vllm.entrypoints.launchers.run_batch import BatchProgressTracker, dispatch_batch
 
+from vllm.entrypoints.launchers.run_batch import BatchProgressTracker, dispatch_batch
 from vllm.entrypoints.launchers.utils import batch_resume
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 

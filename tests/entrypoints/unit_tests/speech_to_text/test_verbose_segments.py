@@ -5,6 +5,7 @@
 from types import SimpleNamespace
 
 import pytest
+
 from vllm.entrypoints.speech_to_text.base.serving import SpeechToTextBaseServing
 from vllm.entrypoints.speech_to_text.transcription.protocol import TranscriptionSegment
 from vllm.logprobs import Logprob

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import model_validator
+
 from vllm.config import VllmConfig
 from vllm.entrypoints.serve.engine.protocol import (
     CompletionTokenUsageInfo,
@@ -16,7 +17,6 @@ from vllm.entrypoints.serve.engine.protocol import (
 from vllm.exceptions import VLLMValidationError
 from vllm.outputs import CompletionOutput
 from vllm.tokenizers import TokenizerLike
-
 from vllm.v1.worker.gpu.spec_decode.prediction.config import uses_predictions
 
 MAX_PREDICTION_CHARACTERS = 1_000_000

@@ -14,6 +14,7 @@ from typing import Any, Literal, Required
 from openai.types.responses import EasyInputMessageParam, ResponseInputContentParam
 from pydantic import TypeAdapter, ValidatorFunctionWrapHandler
 from typing_extensions import TypedDict
+
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers.chat_utils.types import (
     ChatCompletionContentPartAudioParam,

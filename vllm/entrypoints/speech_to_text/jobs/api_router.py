@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
-from vllm.exceptions import GracefulHTTPError
 
 from vllm import envs
+from vllm.exceptions import GracefulHTTPError
 
 from .payloads import write_answer
 from .protocol import ContentQuery, DeletedJob, Job

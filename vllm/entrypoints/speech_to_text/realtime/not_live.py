@@ -8,6 +8,7 @@ Without this route the handshake gets a 403, which a browser does not even show.
 from contextlib import suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
+
 from vllm.utils import random_uuid
 
 router = APIRouter()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 import numpy as np
+
 from vllm.exceptions import GenerationError, VLLMClientError
 from vllm.inputs import EngineInput
 from vllm.outputs import RequestOutput

@@ -20,6 +20,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import SamplingParams
 

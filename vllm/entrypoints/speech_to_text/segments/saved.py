@@ -10,9 +10,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
-from vllm.logger import init_logger
-
 from vllm.entrypoints.launchers.utils.whole_file import replacing
+from vllm.logger import init_logger
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from .formats.cues import CueStyle

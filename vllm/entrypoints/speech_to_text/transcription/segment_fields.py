@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 from starlette.datastructures import UploadFile
+
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
 from ..segments.options import MAX_PREDICTION_CHARACTERS, RecordingOptions, StyleOptions

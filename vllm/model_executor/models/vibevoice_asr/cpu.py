@@ -9,16 +9,16 @@ decoder, and the KV cache would leave no memory for a long recording.
 from typing import TYPE_CHECKING, cast
 
 import torch
-from vllm.logger import init_logger
-from vllm.utils.cpu_resource_utils import get_allowed_cpu_list
-from vllm.utils.math_utils import round_down
-from vllm.utils.mem_utils import format_gib
 
+from vllm.logger import init_logger
 from vllm.platforms import current_platform
 from vllm.transformers_utils.processors.vibevoice_asr import (
     LongestRecording,
     VibeVoiceAsrAudioProcessor,
 )
+from vllm.utils.cpu_resource_utils import get_allowed_cpu_list
+from vllm.utils.math_utils import round_down
+from vllm.utils.mem_utils import format_gib
 
 from .defaults import is_replaced_by_plugin
 

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
+
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.utils.import_utils import PlaceholderModule

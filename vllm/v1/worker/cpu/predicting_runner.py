@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+
 from vllm.config import VllmConfig
 from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
 from vllm.v1.outputs import DraftTokenIds
@@ -16,7 +17,6 @@ from vllm.v1.worker.cpu.input_batch import (
 )
 from vllm.v1.worker.cpu.sampler import SamplerOutput
 from vllm.v1.worker.cpu.standalone_model_runner import StandaloneCPUModelRunner
-
 from vllm.v1.worker.gpu.spec_decode.prediction.search import Proposal, Search
 
 

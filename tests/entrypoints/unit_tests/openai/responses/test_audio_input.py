@@ -6,12 +6,12 @@ import json
 
 import pytest
 from pydantic import ValidationError
+
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.responses.harmony import response_input_to_harmony
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.entrypoints.openai.responses.utils import construct_input_messages
 from vllm.exceptions import VLLMValidationError
-
 from vllm.multimodal.media import MediaConnector
 
 pytestmark = pytest.mark.skip_global_cleanup

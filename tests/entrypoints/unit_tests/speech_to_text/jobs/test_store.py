@@ -21,11 +21,11 @@ from pathlib import Path
 
 import pytest
 import regex as re
-from vllm.exceptions import GracefulHTTPError
 
 from vllm.entrypoints.speech_to_text.jobs import payloads
 from vllm.entrypoints.speech_to_text.jobs.protocol import ContentQuery, JobError
 from vllm.entrypoints.speech_to_text.jobs.store import JobStore, Upload, use_store
+from vllm.exceptions import GracefulHTTPError
 
 pytestmark = pytest.mark.skip_global_cleanup
 

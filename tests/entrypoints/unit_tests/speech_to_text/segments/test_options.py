@@ -9,9 +9,6 @@ import numpy as np
 import pytest
 from fastapi import UploadFile
 from pydantic import ValidationError
-from vllm.entrypoints.speech_to_text.transcription.protocol import TranscriptionRequest
-from vllm.exceptions import VLLMValidationError
-from vllm.sampling_params import SamplingParams
 
 from vllm.entrypoints.speech_to_text.segments.audio.recording import (
     Recording,
@@ -28,7 +25,10 @@ from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
+from vllm.entrypoints.speech_to_text.transcription.protocol import TranscriptionRequest
+from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
+from vllm.sampling_params import SamplingParams
 
 pytestmark = pytest.mark.skip_global_cleanup
 

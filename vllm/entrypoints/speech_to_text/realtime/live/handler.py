@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 import pybase64
-from vllm.lora.request import LoRARequest
-from vllm.utils import random_uuid
 
+from vllm.lora.request import LoRARequest
 from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.utils import random_uuid
 
 from ...segments.decoding.engine import Engine
 from ...segments.live import LiveSessions

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
+
 from vllm.exceptions import VLLMClientError
 
 from .audio import Encoding

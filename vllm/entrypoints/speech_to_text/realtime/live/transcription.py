@@ -9,7 +9,6 @@ from vllm.entrypoints.serve.exception_handling.error_response import (
 )
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
-
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ...segments.decoding.engine import Engine

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations
 
 import numpy as np
+
 from vllm.utils.import_utils import PlaceholderModule
 
 try:

@@ -11,9 +11,9 @@ from contextlib import closing
 from typing import BinaryIO
 
 import numpy as np
+
 from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio import soundfile
-
 from vllm.multimodal.media.audio_limits import AudioLimits
 from vllm.multimodal.media.audio_stream import AudioWarning
 

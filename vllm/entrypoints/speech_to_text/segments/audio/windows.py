@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+
 from vllm.multimodal.audio import find_split_point
 
 from ..transcript.segment import Segment

@@ -9,6 +9,7 @@ a stream has sent nothing that must be taken back when it proves to be a loop.
 from collections import deque
 
 import regex as re
+
 from vllm.sampling_params import RepetitionDetectionParams
 
 from ..transcript.segment import Segment

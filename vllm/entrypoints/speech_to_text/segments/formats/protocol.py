@@ -5,6 +5,7 @@
 from typing import Any, Literal
 
 from pydantic import Field
+
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
 from ...transcription.protocol import (

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 import regex as re
+
 from vllm.utils.import_utils import PlaceholderModule
 
 from ..transcript.segment import Segment

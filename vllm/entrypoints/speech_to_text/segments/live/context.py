@@ -7,12 +7,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+
 from vllm.config import ModelConfig
 from vllm.exceptions import MaxQueuedTokensError, QueueOverflowError
 from vllm.inputs import TokensPrompt
-from vllm.sampling_params import RequestOutputKind, SamplingParams
-
 from vllm.model_executor.models.interfaces_live import LiveFormat
+from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from ..decoding.engine import FULL_QUEUE_WAIT_S, Engine
 from .history import HeardWindow, History

@@ -5,6 +5,7 @@
 from itertools import pairwise
 
 import regex as re
+
 from vllm.tokenizers import TokenizerLike
 
 from ..decoding.scorer import Scorer

@@ -5,10 +5,9 @@
 from dataclasses import dataclass
 
 from vllm.exceptions import VLLMValidationError
-from vllm.sampling_params import SamplingParams
-
 from vllm.model_executor.models.interfaces_live import LiveFormat, Turn
 from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.sampling_params import SamplingParams
 
 from ..decoding.engine import Engine
 from ..decoding.metrics import get_metrics

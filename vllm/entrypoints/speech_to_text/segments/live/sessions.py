@@ -9,7 +9,6 @@ from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.logger import init_logger
 from vllm.model_executor.model_loader import get_model_cls
-
 from vllm.model_executor.models.interfaces_live import SupportsLiveTranscription
 
 from ..decoding.engine import Engine

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from copy import copy
 
 import msgspec
+
 from vllm.exceptions import GenerationError
 from vllm.logger import init_logger
 from vllm.sampling_params import RequestOutputKind, SamplingParams

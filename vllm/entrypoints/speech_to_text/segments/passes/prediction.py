@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import regex as re
+
 from vllm.exceptions import VLLMValidationError
 
 from ..formats.subtitles import srt, webvtt

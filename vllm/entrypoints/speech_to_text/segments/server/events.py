@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from pydantic import BaseModel
+
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 
 from ...transcription.protocol import (

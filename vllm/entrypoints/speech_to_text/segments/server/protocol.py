@@ -5,6 +5,7 @@
 from typing import Literal
 
 from pydantic import RootModel
+
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
 from ...transcription.protocol import (

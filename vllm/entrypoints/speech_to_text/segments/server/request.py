@@ -5,8 +5,8 @@
 from typing import Any
 
 import pybase64
-from vllm.exceptions import VLLMValidationError
 
+from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ...transcription.protocol import TranscriptionRequest

@@ -14,14 +14,14 @@ from anyio import CancelScope
 from fastapi import Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
+
+from vllm import envs
 from vllm.entrypoints.generate.base.protocol import RequestResponseMetadata
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse, UsageInfo
 from vllm.entrypoints.serve.utils.sse_keep_alive import with_sse_keep_alive
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.utils.mem_constants import MiB_bytes
-
-from vllm import envs
 
 from ...transcription.protocol import TranscriptionRequest, TranscriptionResponseVariant
 from ...transcription.serving import OpenAIServingTranscription

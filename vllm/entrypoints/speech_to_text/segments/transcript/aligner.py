@@ -17,6 +17,7 @@ import numpy as np
 import regex as re
 import torch
 from transformers import AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer
+
 from vllm.multimodal.audio import resample_audio_soxr
 from vllm.utils.import_utils import PlaceholderModule
 

@@ -7,6 +7,7 @@ from enum import IntEnum
 from functools import lru_cache
 
 import regex as re
+
 from vllm.utils.import_utils import PlaceholderModule
 
 from .language import language_code

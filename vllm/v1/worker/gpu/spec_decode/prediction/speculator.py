@@ -5,6 +5,7 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
+
 from vllm.config import VllmConfig
 from vllm.triton_utils import tl, triton
 from vllm.v1.core.sched.output import NewRequestData
