@@ -37,7 +37,7 @@ SAMPLE = Path(accuracy.__file__).with_name("sample.wav")
 TURNS = json.loads(SAMPLE.with_suffix(".json").read_text())[SAMPLE.name]
 TEXTS = [turn["text"] for turn in TURNS]
 NAMES = [f"Speaker {turn['speaker']}" for turn in TURNS]
-STOPPED = "[Not transcribed 00:00:02 to 00:00:07]"
+STOPPED = "[Not transcribed 00:00:01 to 00:00:07]"
 KEY = "key-of-the-test"
 MARKUP = "<img src=x onerror=alert(1)>${1}{{a}}"
 TIMEOUT_MS = 60_000
@@ -198,7 +198,7 @@ def test_what_has_come_is_shown_at_once_and_kept(user, relay, ending):
     assert saved["finish_reason"] == "length" and len(saved["warnings"]) == 1
 
     expect(user.find("#facts")).to_contain_text("incomplete")
-    user.correct(2, "two four", speaker="Speaker 1")
+    user.correct(2, "two four", speaker="Speaker 0")
     expect(user.find(".warning, .gap")).to_have_count(0)
     expect(user.find("#facts")).not_to_contain_text("incomplete")
     assert user.saved()["finish_reason"] == "stop"

@@ -162,7 +162,8 @@ def test_max_completion_tokens_bounds_the_whole(server, talk, whole):
     fields = {"max_completion_tokens": 150}
     done = list(create(server, talk, stream=True, extra_body=fields))[-1]
     assert (done.finish_reason, done.usage.output_tokens) == ("length", 150)
-    assert whole["text"].startswith(done.text) and len(done.text) > 50
+    said, _ = done.text.split(" [Not transcribed 00:00:")
+    assert whole["text"].startswith(said) and len(said) > 50
     (warning,) = done.warnings
     assert warning["code"] == "max_completion_tokens"
     assert 5 < warning["start"] < 30

@@ -12,7 +12,6 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 import pytest
-from vllm.sampling_params import SamplingParams
 
 from benchmarks.vibevoice_asr.harness.checkpoints import small_tokenizer
 from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr import (
@@ -29,6 +28,7 @@ from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
+from vllm.sampling_params import SamplingParams
 
 pytestmark = [pytest.mark.skip_global_cleanup, pytest.mark.asyncio]
 
@@ -164,6 +164,26 @@ async def test_answer_in_plain_words_is_kept_and_doubted():
         [("broken_off", 0, 10)],
         "length",
     ]
+
+
+ONE, TWO = said(0, 10, "One."), said(20, 30, "Two.")
+NO_TEXT = '{"Start":10,"End":20,"Speaker":0}'
+
+
+@pytest.mark.parametrize("step", [1, 7, 999])
+@pytest.mark.parametrize(
+    ("parts", "texts", "lost"),
+    [
+        ([ONE, NO_TEXT, TWO], ["One.", GAP, "Two."], (10, 20)),
+        ([ONE, "stray words", TWO], ["One.", GAP, "Two."], (10, 20)),
+        ([ONE[:-1] + ',"More":"stray words"}', TWO], ["One.", GAP, "Two."], (0, 10)),
+        ([ONE, NO_TEXT], ["One.", GAP], (10, 30)),
+    ],
+)
+async def test_what_cannot_be_read_is_a_gap_in_its_place(step, parts, texts, lost):
+    segments, *told, _ = await transcribe(30, f"[{','.join(parts)}]", step=step)
+    assert [text for *_, text in segments] == texts
+    assert told == [[("unreadable_text", *lost)], "length"]
 
 
 async def test_decoding_ends_past_the_audio():

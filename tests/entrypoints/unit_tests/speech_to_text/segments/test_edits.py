@@ -4,7 +4,6 @@
 
 import json
 import random
-from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -130,6 +129,14 @@ def test_deleting_and_reordering_segments_moves_no_word(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_renaming_speakers_in_the_segments_moves_no_word(seed):
+    answer = meeting(seed)
+    for segment in answer["segments"]:
+        segment["speaker"] = f"Guest {segment['speaker']}"
+    assert marks(saved_again(answer)["words"]) == marks(answer["words"])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_case_and_punctuation_change_no_time(seed):
     answer, rng = meeting(seed), random.Random(seed)
     styles = [str.upper, str.title, "{},".format, "“{}?”".format, "({})".format]
@@ -234,7 +241,7 @@ def test_an_edit_to_a_segment_gets_no_message():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_edit_leaves_words_that_spell_their_segment_and_lie_in_it(seed):
-    answer, rng = deepcopy(meeting(seed)), random.Random(seed)
+    answer, rng = meeting(seed), random.Random(seed)
     for segment in answer["segments"]:
         words = segment["text"].split()
         at = rng.randint(0, len(words))

@@ -102,6 +102,16 @@ def test_gaps_that_touch_are_one_unless_their_channels_differ():
     assert [gap.channel for gap in result.gaps] == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "channel", "place"),
+    [(613, 615, 0, 1), (612.4, 645, 0, 1), (639, 645, 0, 0), (613, 615, 1, 0)],
+)
+def test_a_gap_follows_what_the_model_wrote_of_it(start, end, channel, place):
+    said = [Segment(start, end, "0", "Words.", channel=channel)]
+    result, _ = transcribe(replace(LOOP, message="Channel 0: A"), segments=said)
+    assert texts(result).index(GAP) == place
+
+
 def test_a_gap_takes_no_time_from_the_cues_of_speech_beside_it():
     said = [Segment(620, 622, None, "On the other channel.", channel=1)]
     result, _ = transcribe(replace(LOOP, message="Channel 0: A"), segments=said)

@@ -30,6 +30,7 @@ from ..transcript.segment import (
 from .adapter import PassAdapter
 from .drafts import Drafter
 from .one_pass import TranscriptionPass
+from .unreadable import UnreadableStretches
 
 # Less audio than this holds no word.
 NEGLIGIBLE_S = 0.25
@@ -135,6 +136,7 @@ class WindowDecoder:
             one_pass = await self._new_pass(window, carried, granted)
             exit_stack.callback(self._account, one_pass, granted)
             transcript = one_pass.transcript
+            unreadable = UnreadableStretches(transcript, window)
             events = await exit_stack.enter_async_context(
                 aclosing(await one_pass.start())
             )
@@ -143,10 +145,12 @@ class WindowDecoder:
                 counted = self._count_tokens(one_pass, counted)
                 if isinstance(event, TextDelta):
                     # The carried words are out already. The rest comes with them.
-                    if not carried:
+                    if not carried and not unreadable.holds_back(event):
                         yield event
                     continue
                 segment = window.place(event)
+                if lost := unreadable.up_to(segment):
+                    self._warn("unreadable_text", lost, "length")
                 if carried:
                     longer = segment.text.startswith(carried.text)
                     segment = replace(
@@ -168,10 +172,11 @@ class WindowDecoder:
         outcome.finish_reason = one_pass.finish_reason
         if granted and granted < self._most_tokens(window):
             outcome.ran_out = one_pass.answer_tokens >= granted
-        if transcript.has_unreadable_text:
-            self._warn("unreadable_text", window, "length")
         if transcript.lost_text:
             outcome.finish_reason = "stop"
+        # If the answer is unfinished, the next pass hears this stretch again.
+        if outcome.finish_reason == "stop" and (lost := unreadable.at_the_end()):
+            self._warn("unreadable_text", lost, "length")
         if transcript.dropped_segments:
             self._warn("past_the_end", window.between(window.end, window.end), "stop")
 

@@ -81,10 +81,15 @@ def gap_of(warning: AudioWarning) -> Segment | None:
 
 
 def comes_before(gap: Segment, segment: Segment) -> bool:
-    """The segment in which the model failed begins with the gap, and is read first."""
     if not has_end(gap):
         return False
-    return segment.start >= gap.end or segment.start > gap.start + _NEGLIGIBLE_S + 1e-3
+    if segment.start >= gap.end:
+        return True
+    if gap.channel not in (None, segment.channel):
+        return segment.start > gap.start + _NEGLIGIBLE_S
+    # What the model wrote before it failed lies in the gap, and is read first. What
+    # follows a gap may begin a little too early.
+    return segment.end > gap.end and segment.start > (gap.start + gap.end) / 2
 
 
 def covers(gap: Segment, other: Segment) -> bool:

@@ -43,17 +43,23 @@ class _Store:
         self._by_time = sorted(range(len(stored)), key=lambda i: self.words[i].middle)
         self._middles = [self.words[i].middle for i in self._by_time]
 
-    def find_texts(self, keys: Sequence[Sequence[str]]) -> list[list[TimedWord]]:
+    def find_texts(self, keys: Sequence[Sequence[str]]) -> list[list[int]]:
         """Each segment's stored words, unless most of its text is new."""
         owners = [index for index, own in enumerate(keys) for _ in own]
-        found: list[list[TimedWord]] = [[] for _ in keys]
+        found: list[list[int]] = [[] for _ in keys]
         for i, j in same_words(self._keys, [key for own in keys for key in own]):
-            found[owners[j]].append(self.words[i])
+            found[owners[j]].append(i)
         return [f if 2 * len(f) >= len(own) else [] for f, own in zip(found, keys)]
 
     def match(
-        self, segment: Segment, keys: Sequence[str], start: float, end: float
+        self,
+        segment: Segment,
+        keys: Sequence[str],
+        found: list[int],
+        start: float,
+        end: float,
     ) -> _Match:
+        """`found` is where `find_texts` has the segment's words."""
         first = bisect_left(self._middles, start - ROUNDING_S)
         stop = bisect_right(self._middles, end + ROUNDING_S)
         by_time = self._by_time[first:stop]
@@ -62,8 +68,11 @@ class _Store:
         own = [
             i for i in near if self._stored[i][1:] == (segment.speaker, segment.channel)
         ]
+        # If that was changed, the order of the words does.
+        is_whole = len(found) == len(keys) and set(found) <= set(near)
+        in_order = found if is_whole else near
         best = None
-        for candidates in (own or near, near, by_time):
+        for candidates in (own or in_order, in_order, by_time):
             pairs = same_words([self._keys[i] for i in candidates], keys)
             if best is None or len(pairs) > len(best.pairs):
                 best = _Match(candidates, pairs)
@@ -180,18 +189,23 @@ def attach_words(
     texts = [split_words(segment.text) for segment in segments]
     keys = [list(map(word_key, own)) for own in texts]
 
+    found = store.find_texts(keys)
+
     def count_within(index: int, shift: float) -> int:
         segment = segments[index]
         start, end = segment.start - shift, segment.end - shift
-        candidates, pairs = store.match(segment, keys[index], start, end)
+        candidates, pairs = store.match(segment, keys[index], found[index], start, end)
         words = (store.words[candidates[i]] for i, _ in pairs)
         return sum(
             start - ROUNDING_S <= w.start <= w.end <= end + ROUNDING_S for w in words
         )
 
-    finder = ShiftFinder(segments, store.find_texts(keys), count_within)
-    former = list(finder.former_times())
-    matches = [store.match(s, k, *times) for s, k, times in zip(segments, keys, former)]
+    found_words = [[store.words[i] for i in own] for own in found]
+    former = list(ShiftFinder(segments, found_words, count_within).former_times())
+    matches = [
+        store.match(s, k, f, *times)
+        for s, k, f, times in zip(segments, keys, found, former)
+    ]
     taken = {candidates[i] for candidates, pairs in matches for i, _ in pairs}
     timed = []
     for segment, own, times, (candidates, pairs) in zip(
