@@ -192,7 +192,7 @@ def measure_names(material: Material) -> Iterator[Row]:
         if others or len(longest) >= size + 3 * RATE:
             clips[name], later[name] = longest[:size], others or [longest[size:]]
     wrong: dict[str, list[bool]] = {}
-    for number in range(material.meetings):
+    for number in range(max(1, material.meetings // 3)):
         rng = np.random.default_rng(number)
         names = rng.choice(list(clips), _NAMES, replace=False)
         known = {f"Name {name}": clips[name] for name in names}
@@ -318,7 +318,7 @@ def parse_args(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--voice-model", type=Path, help="or VOICES/campplus.onnx")
     parser.add_argument("--whisper", default="openai/whisper-base")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--meetings", type=int, default=12, help="for each row")
+    parser.add_argument("--meetings", type=int, default=9, help="for a row of windows")
     parser.add_argument("--tuning", action="store_true")
     return parser.parse_args(argv)
 

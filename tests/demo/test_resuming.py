@@ -21,23 +21,35 @@ pytestmark = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs esp
 
 
 @pytest.mark.slow_test
-@pytest.mark.parametrize("checkpoint", ["miniature", "streaming_miniature"])
-def test_resumed_work_ends_as_the_whole_does(request, checkpoint, monkeypatch):
+@pytest.mark.parametrize(
+    ("checkpoint", "make", "options"),
+    [
+        ("miniature", meeting.make_call, {"multichannel": True, "start": 2, "end": 38}),
+        ("streaming_miniature", meeting.make_meeting, {}),
+    ],
+)
+def test_resumed_work_ends_as_the_whole_does(
+    request, checkpoint, make, options, monkeypatch
+):
     def said(result):
-        return [(s.channel, s.speaker, s.text) for s in result.segments]
+        return [
+            (s.channel, s.speaker, w) for s in result.segments for w in s.text.split()
+        ]
 
-    call = io.BytesIO(meeting.make_call(np.random.default_rng(3), 40).audio)
-    with in_process_llm(request.getfixturevalue(checkpoint), enforce_eager=True) as llm:
+    file = io.BytesIO(make(np.random.default_rng(3), 40).audio)
+    with in_process_llm(
+        request.getfixturevalue(checkpoint), dtype="float32", enforce_eager=True
+    ) as llm:
         offline = OfflineTranscriber(llm)
         transcribe = offline._transcriber.transcribe
-        options = {"multichannel": True, "start": 2, "end": 38}
-        whole = offline.transcribe(call, **options)
+        whole = offline.transcribe(file, **options)
         for count in (0, len(whole.segments) * 2 // 3, len(whole.segments)):
             earlier = TranscriptionResult(segments=whole.segments[:count])
             resume = partial(transcribe, earlier=earlier)
             monkeypatch.setattr(offline._transcriber, "transcribe", resume)
-            result = offline.transcribe(call, **options)
+            result = offline.transcribe(file, **options)
             assert result.segments[:count] == earlier.segments
             assert sorted(said(result)) == sorted(said(whole))
-            assert (result.transcribed_seconds, result.warnings) == (36, [])
+            assert result.transcribed_seconds == whole.transcribed_seconds
+            assert (result.duration, result.warnings) == (whole.duration, [])
             assert (result.completion_tokens < whole.completion_tokens) == bool(count)

@@ -76,6 +76,9 @@ class LiveDecoder:
                     event = replace(event, start=start, end=end, channel=window.channel)
                     yield scorer.score(event)
                 elif isinstance(event, AudioWarning):
+                    if window.channel is not None:
+                        message = f"Channel {window.channel}: {event.message}"
+                        event = replace(event, message=message)
                     result.warn(
                         event, "repetition" if event.code == "loop" else "length"
                     )

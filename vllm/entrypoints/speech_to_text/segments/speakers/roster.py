@@ -17,7 +17,7 @@ from .voices import Voice, certainties, likeness
 SAME_PERSON = 0.6
 _KNOWN_PERSON = 0.68
 # Unless the model told them apart, it takes this much speech to be someone new.
-_LEAST_OF_A_STRANGER_S = 2.0
+_LEAST_OF_A_STRANGER_S = 1.5
 # A voice whose id is certain is not listened to for longer.
 _ENOUGH_S = 24.0
 

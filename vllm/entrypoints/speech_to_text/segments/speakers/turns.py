@@ -30,7 +30,7 @@ _HOP_S = 1.0
 _AT_SEGMENT, _AT_BREAK, _AT_WORD = 0.05, 0.2, 0.4
 _PAUSE_S = 0.25
 # Such as "[Music]", "(laughs)" or a note.
-_SOUND = re.compile(r"\W*[\[(][^\])]*[\])]\W*|\W*")
+_SOUND = re.compile(r"(?:[\[(][^\])]*+[\])]|\W)*+")
 
 
 async def find_turns(
