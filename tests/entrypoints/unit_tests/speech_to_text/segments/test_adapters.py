@@ -184,7 +184,7 @@ def said(segments):
 async def test_a_diarized_answer_keeps_within_its_audio():
     answer = "[0.5][S01]One.[2.0][2.0][S02]Two.[99.0]"
     segments, warnings, _ = await transcribe(Moss(), 9, answer)
-    assert said(segments) == [(0.5, 2, "S01", "One."), (2, 9, "S02", "Two.")]
+    assert said(segments) == [(0.5, 2, "0", "One."), (2, 9, "1", "Two.")]
     assert warnings == []
 
 
@@ -202,7 +202,7 @@ async def test_a_diarized_loop_is_retried_from_the_last_good_segment():
     looped = "[0.0][S01]One.[4.0][4.0][S02]Two" + " la" * 400 + "[5.0][5.0][S01]"
     segments, warnings, _ = await transcribe(Moss(), 9, looped, "Two.[9.0]")
     assert (said(segments), warnings) == (
-        [(0, 4, "S01", "One."), (4, 9, "S02", "Two.")],
+        [(0, 4, "0", "One."), (4, 9, "1", "Two.")],
         [],
     )
 

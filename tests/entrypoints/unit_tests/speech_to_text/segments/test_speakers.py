@@ -76,14 +76,14 @@ class Recording:
 
         return [(event, read) async for event in self.linker.link(feed(), window)]
 
-    async def speakers(self, *passes, channel=None, label="{}", first=0, seconds=3):
+    async def speakers(self, *passes, channel=None, first=0, seconds=3):
         """The ids of one window's turns."""
         events, people = [], ""
         for turns in passes:
             order = list(dict.fromkeys(turns))
             for person in turns:
                 start, own = seconds * len(people), first + order.index(person)
-                events.append(Segment(start, start + seconds, label.format(own), "So."))
+                events.append(Segment(start, start + seconds, str(own), "So."))
                 people += person
             events.append(PassEnd())
         audio = np.concatenate([tone(person, seconds) for person in people])
@@ -125,12 +125,6 @@ async def test_one_pass_keeps_its_ids_and_needs_no_voice(has_model):
     recording = Recording(has_model=has_model)
     assert await recording.speakers("aba", first=4) == "4 5 4"
     assert (recording.heard, recording.result.warnings) == ([], [])
-
-
-@pytest.mark.asyncio
-async def test_further_ids_are_written_as_the_model_writes_them():
-    ids = await Recording().speakers("ab", "cb", label="S{:02}", first=1)
-    assert ids == "S01 S02 S03 S02"
 
 
 @pytest.mark.asyncio

@@ -35,6 +35,8 @@ class DiarizedParser(SegmentParser):
         self._parser = parser_cls(adapter.model_cls, adapter.config)
         self._output: list[str] = []
         self._last_start: float | None = None
+        # Whatever labels a model has, such as S01, a transcript's speakers are numbers.
+        self._numbers: dict[str, str] = {}
         self._has_failed = self._is_finished = False
 
     def feed(self, text: str) -> list[Word | Segment]:
@@ -81,7 +83,9 @@ class DiarizedParser(SegmentParser):
         end, offset = min(max(given.end, start), self._seconds), len(self._output)
         self._last_start = start
         yield from (Word(word, offset, end - start) for word in split_words(text))
-        yield Segment(start, end, given.speaker or None, text, offset)
+        if given.speaker:
+            self._numbers.setdefault(given.speaker, str(len(self._numbers)))
+        yield Segment(start, end, self._numbers.get(given.speaker), text, offset)
 
 
 class DiarizedAdapter(PassAdapter):

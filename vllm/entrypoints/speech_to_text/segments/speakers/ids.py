@@ -53,9 +53,6 @@ class SpeakerIds:
         self._channels[id] = channel
         return id
 
-    def claim_new(self, like: str, channel: int | None) -> str:
-        """The next free number, written as the model writes `like`: 2, or S03."""
-        prefix = like.rstrip("0123456789")
-        width = len(like) - len(prefix) if prefix else 1
-        ids = (f"{prefix}{number:0{width}}" for number in count(bool(prefix)))
-        return self.claim(next(filter(self.is_free, ids)), channel)
+    def claim_new(self, channel: int | None) -> str:
+        """The next free number."""
+        return self.claim(next(filter(self.is_free, map(str, count()))), channel)

@@ -140,14 +140,16 @@ class SpeakerLinker:
         allowed, has_room = self._ids.allowed(channel), self._ids.room(channel) > 0
         if has_room and set(allowed) <= set(ids.values()):
             stands = channel is None and self._ids.is_free(own)
-            ids[own] = (self._ids.claim if stands else self._ids.claim_new)(
-                own, channel
+            ids[own] = (
+                self._ids.claim(own, channel)
+                if stands
+                else self._ids.claim_new(channel)
             )
         elif not has_room and len(allowed) == 1:
             ids[own] = allowed[0]
         elif not self._roster:
             self._warn(_NOT_LINKED)
-            ids[own] = self._ids.claim_new(own, channel) if has_room else None
+            ids[own] = self._ids.claim_new(channel) if has_room else None
         return own in ids
 
     async def _identify(

@@ -88,7 +88,7 @@ class Roster:
                 new.append(own)
                 room -= 1
         for own in filter(new.__contains__, voices):
-            found[own] = self._ids.claim_new(own, channel)
+            found[own] = self._ids.claim_new(channel)
         for own, id in found.items():
             self._learn(id, voices[own])
         for own in voices.keys() - found:
