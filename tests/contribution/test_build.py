@@ -217,7 +217,7 @@ def test_vllm_is_importable_from_the_project_root():
 def test_dockerfile_follows_the_pin():
     dockerfile = (ROOT / "docker/Dockerfile.vibevoice").read_text()
     assert f"FROM vllm/vllm-openai:v{release.VERSION}\n" in dockerfile
-    assert set(release.EXTRA_REQUIREMENTS) <= set(dockerfile.split())
+    assert set(release.EXTRA_REQUIREMENTS) <= set(dockerfile.replace("'", "").split())
 
 
 def test_documented_versions_are_within_the_pin():
