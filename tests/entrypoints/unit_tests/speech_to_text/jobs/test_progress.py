@@ -5,6 +5,7 @@
 import errno
 import io
 import math
+from pathlib import Path
 
 import pytest
 
@@ -114,3 +115,18 @@ def test_the_store_keeps_progress_until_the_job_ends(tmp_path, is_graceful):
     assert run(claim.progress, 1).segments == [segment(0)]
     claim.close()
     assert files(tmp_path) == []
+
+
+def test_progress_in_a_store_of_version_1_opens_whole():
+    """Later releases must read this file as it is. Never write it anew."""
+    data = Path(__file__).with_name("progress_1.jsonl").read_bytes()
+    earlier = ProgressLog(io.BytesIO(data)).load()
+    assert [(s.start, s.speaker, s.text) for s in earlier.segments] == [
+        (0.47, "0", "right right down three no up seven three nine"),
+        (4.53, "1", "no seven five eight no seven two two"),
+    ]
+    for s in earlier.segments:
+        assert "".join(word.text for word in s.words) == s.text
+        assert "".join(token.text for token in s.tokens) == s.text
+    assert earlier.warnings == [AudioWarning("loop", "The model looped.", 0, 0.4)]
+    assert earlier.language == "en"
