@@ -78,7 +78,7 @@ def test_stream_equals_the_whole_answer(server, talk, whole):
     assert_stream_equals(server, talk, whole)
 
 
-def test_plain_text_needs_no_roll_call(server, talk, whole):
+def test_plain_text_needs_no_voices(server, talk, whole):
     names = ["linking_seconds", "audio_seconds", "windows", "finished"]
     names = [f"vllm:transcription_{name}_total" for name in names]
     before = [server.metric(name) for name in names]

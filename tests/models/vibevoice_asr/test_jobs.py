@@ -131,7 +131,7 @@ def test_what_was_left_out_is_told(api):
     job = api.wait_for(api.submit(prompt=SCRIPTS["endless loop"][0]), "completed")
     answer = api.get(f"{job['id']}/content?response_format=srt")
     assert answer.headers["x-finish-reason"] == "repetition"
-    assert answer.headers["x-transcription-warnings"] == "loop"
+    assert answer.headers["x-transcription-warnings"] == "no_voice_model, loop"
     assert "\n[Not transcribed 00:00:00 to " in answer.text
 
 

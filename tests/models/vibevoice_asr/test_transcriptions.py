@@ -272,7 +272,8 @@ def test_a_files_damage_is_a_gap_in_its_place(server):
     data = data[:start] + bytes(size) + data[start + size :]
     options = {"file": data, "extra_body": {"window_seconds": 20}}
     answer = post(server, response_format="diarized_json", **options).json()
-    (warning,), (gap,) = answer["warnings"], answer["gaps"]
+    (unlinked, warning), (gap,) = answer["warnings"], answer["gaps"]
+    assert unlinked["code"] == "no_voice_model"
     assert gap == {"start": warning["start"], "end": warning["end"]}
     assert (warning["code"], answer["finish_reason"]) == ("damaged_audio", "stop")
     assert re.fullmatch(GAP, answer["segments"][3]["text"])
