@@ -42,7 +42,9 @@ def apply_export(folder):
     series.export(folder / "series")
     tree = clone_release(folder / "vllm")
     patches = sorted(folder.glob("series/*.patch"))
-    git("am", "-q", "--keep-non-patch", "--whitespace=error", *patches, cwd=tree)
+    # A stored SRT file ends with a blank line.
+    am = ("-c", "core.whitespace=-blank-at-eof", "am", "--whitespace=error")
+    git(*am, "-q", "--keep-non-patch", *patches, cwd=tree)
     return tree
 
 
