@@ -247,9 +247,8 @@ class Outputs:
             due |= outputs.keys()
         elif wanted.overwrite:
             due |= set(wanted.formats)
-        if self._followed not in (None, record.followed):
+        if is_corrected := self._followed not in (None, record.followed):
             due |= outputs.keys() - {"json"}
-            self._note_json(load_transcript(self._json))
         elif "json" in due:
             due |= {format for format in outputs if not self._may_be_edited(format)}
         for format in due:
@@ -257,6 +256,8 @@ class Outputs:
                 raise ValueError(
                     f"Its {format} would replace an input. Choose another folder."
                 )
+        if is_corrected:
+            self._note_json(load_transcript(self._json))
         # JSON is written first, since the other formats can be made from it.
         return [format for format in FORMATS if format in due]
 

@@ -124,7 +124,7 @@ def _read(
 
 def _without_pauses(pieces: list[np.ndarray]) -> list[np.ndarray]:
     levels = [float(piece.std()) for piece in pieces]
-    floor = max(_PAUSE_LEVEL * np.quantile(levels or [0], 0.75), 1e-4)
+    floor = max(_PAUSE_LEVEL * float(np.quantile(levels or [0], 0.75)), 1e-4)
     return [piece for piece, level in zip(pieces, levels) if level > floor]
 
 
