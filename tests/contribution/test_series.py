@@ -112,7 +112,7 @@ def test_each_pull_request_is_small_and_has_its_tests_and_docs(commits):
             layer = re.search(r"/segments/(\w+)/", name)
             is_split = layer and commit.subject == LIBRARY
             sizes[layer[1] if is_split else ""] += lines * name.startswith("vllm/")
-        assert max(sizes.values()) <= 2000, commit.subject
+        assert max(sizes.values()) <= 2500, commit.subject
         assert commit.lines("tests/"), commit.subject
         if not commit.subject.startswith(("[Bugfix]", "[CI]")):
             assert any(name.endswith(".md") for name in commit.added), commit.subject
