@@ -139,11 +139,16 @@ async def test_whispers_segments_are_sentences():
 
 @pytest.mark.parametrize("failed", [" One" + " la" * 400, " One and" + CUT_OFF])
 async def test_a_window_that_whisper_fails_on_is_heard_in_parts(failed):
-    segments, warnings, heard = await transcribe(
-        Whisper(), 30, failed, " One.", " Two."
-    )
+    segments, warnings, heard = await transcribe(Whisper(), 8, failed, " One.", " Two.")
     assert ([s.text for s in segments], warnings) == (["One.", "Two."], [])
-    assert heard[0] == sum(heard[1:]) == 30
+    assert heard[0] == sum(heard[1:]) == 8
+
+
+async def test_words_that_are_too_few_for_their_speech_are_heard_in_parts():
+    first, second = " The sentence that was skipped.", " The one that was written."
+    segments, _, heard = await transcribe(Whisper(), 8, second, first, second)
+    assert [s.text for s in segments] == [first.strip(), second.strip()]
+    assert heard[0] == sum(heard[1:]) == 8
 
 
 async def test_a_short_part_that_still_loops_is_told():
@@ -166,7 +171,7 @@ async def test_a_loud_pause_is_heard_again(monkeypatch, again, added):
     async def leave_a_pause(segment, window, language):
         if window.duration < 9:
             return await estimate(segment, window, language)
-        times = (0, 1), (5, 6), (6, 7), (7, 9)
+        times = (0, 1), (8, 8.3), (8.3, 8.6), (8.6, 9)
         words = (TimedWord(w, *t) for w, t in zip(split_words(segment.text), times))
         return replace(segment, words=tuple(words))
 
@@ -174,7 +179,7 @@ async def test_a_loud_pause_is_heard_again(monkeypatch, again, added):
     monkeypatch.setitem(globals(), "time_words", leave_a_pause)
     segments, _, heard = await transcribe(Whisper(), 9, " First. The last one.", again)
     assert [s.text for s in segments] == ["First.", *added, "The last one."]
-    assert heard == [9, 4]
+    assert heard == [9, 7]
 
 
 def said(segments):

@@ -12,6 +12,7 @@ from ..audio.windows import Window, find_pause, rms
 from ..decoding.source import PassEnd, RecordingTask, WindowEvents
 from ..transcript.segment import Segment
 from ..transcript.splitting import split_sentences
+from ..transcript.words import spoken_length
 from .one_pass import TranscriptionPass
 from .recovery import PassOutcome, WindowDecoder
 
@@ -24,6 +25,9 @@ _DOUBTFUL_CHARACTERS = 100
 # A pause between words may hold skipped speech if it is this long, and has this share
 # of its window's loudness.
 _SKIPPED_S, _LOUD = 1.5, 0.25
+# Ordinary speech has about 15. A window with fewer is also heard in two parts,
+# which take its place if they have this many times its text.
+_SLOWEST_LETTERS_PER_SECOND, _CLEARLY_MORE = 9, 1.2
 
 
 def _is_in(segment: Segment, others: list[Segment]) -> bool:
@@ -100,9 +104,24 @@ class UntimedDecoder(WindowDecoder):
             return []
         timed = await self.task.time_words(said[0], window, language)
         sentences = split_sentences(timed, language)
-        if reason == "stop" and not is_skipped:
-            sentences += await self._decode_skipped(window, sentences, language)
+        if reason != "stop" or is_skipped:
+            return sentences
+        if await self._is_too_sparse(window, timed):
+            parts = await self._decode_halves(window, language)
+            if sum(len(part.text) for part in parts) > _CLEARLY_MORE * len(timed.text):
+                return parts
+        sentences += await self._decode_skipped(window, sentences, language)
         return sorted(sentences, key=lambda sentence: sentence.start)
+
+    async def _is_too_sparse(self, window: Window, timed: Segment) -> bool:
+        """Whether a few words were stretched over speech that the model left out."""
+        seconds = sum(word.end - word.start for word in timed.words)
+        return (
+            window.duration > _SHORTEST_S
+            and spoken_length(timed.text) < _SLOWEST_LETTERS_PER_SECOND * seconds
+            and (await self.adapter.listen(self.engine, window.audio)).certainty
+            >= _CERTAIN
+        )
 
     async def _decode_skipped(
         self, window: Window, sentences: list[Segment], language: str | None
