@@ -171,7 +171,7 @@ async def test_a_loud_pause_is_heard_again(monkeypatch, again, added):
     async def leave_a_pause(segment, window, language):
         if window.duration < 9:
             return await estimate(segment, window, language)
-        times = (0, 1), (8, 8.3), (8.3, 8.6), (8.6, 9)
+        times = (0.6, 1), (8, 8.3), (8.3, 8.6), (8.6, 9)
         words = (TimedWord(w, *t) for w, t in zip(split_words(segment.text), times))
         return replace(segment, words=tuple(words))
 
