@@ -46,11 +46,14 @@ else:
     Hotwords = Annotated[str | list[str] | None, AfterValidator(_join)]
 
 
-def refusal(error: ValidationError) -> VLLMValidationError:
+def refusal(error: ValidationError, name: str | None = None) -> VLLMValidationError:
     """The first of pydantic's findings, as one sentence that names its option."""
     first = error.errors()[0]
-    name, rule = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
-    return VLLMValidationError(f"{name}: {rule}.", parameter=name)
+    name = name or str(first["loc"][0])
+    finding = first["msg"].removeprefix("Value error, ")
+    _, is_rule, rule = finding.partition(" should ")
+    message = f"{name} must {rule}." if is_rule else f"{name}: {finding}."
+    return VLLMValidationError(message, parameter=name)
 
 
 class RecordingOptions(BaseModel):

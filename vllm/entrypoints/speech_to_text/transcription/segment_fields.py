@@ -7,6 +7,9 @@ from typing import Any
 
 from pydantic import (
     Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -14,7 +17,12 @@ from starlette.datastructures import UploadFile
 
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
-from ..segments.options import MAX_PREDICTION_CHARACTERS, RecordingOptions, StyleOptions
+from ..segments.options import (
+    MAX_PREDICTION_CHARACTERS,
+    RecordingOptions,
+    StyleOptions,
+    refusal,
+)
 from ..segments.options import Hotwords as Hotwords
 
 # OpenAI's clients add `[]` to these names in a form. A batch line has them bare.
@@ -70,6 +78,18 @@ class SegmentRequestFields(OpenAIBaseModel, RecordingOptions, StyleOptions):
             raise ValueError(f"the file must have at most {most} bytes")
         data = value.file.read()
         return data.decode(json.detect_encoding(data), "replace")
+
+    @field_validator(
+        *RecordingOptions.model_fields, *StyleOptions.model_fields, mode="wrap"
+    )
+    @classmethod
+    def refuse_in_a_sentence(
+        cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            raise refusal(error, info.field_name) from None
 
     @model_validator(mode="before")
     @classmethod

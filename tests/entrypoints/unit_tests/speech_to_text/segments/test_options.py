@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from fastapi import UploadFile
-from pydantic import ValidationError
 
 from vllm.entrypoints.speech_to_text.segments.audio.recording import (
     Recording,
@@ -58,7 +57,7 @@ def test_python_and_a_request_refuse_the_same(given):
     name = next(iter(given))
     with pytest.raises(VLLMValidationError, match=name):
         options(**given)
-    with pytest.raises((ValidationError, VLLMValidationError), match=name):
+    with pytest.raises(VLLMValidationError, match=name):
         get_options(request(**given), {})
 
 

@@ -13,10 +13,10 @@ import pytest
 import uvicorn
 import websockets
 from fastapi import FastAPI, WebSocket
-from vllm.entrypoints.speech_to_text.realtime.live.uvicorn import UVICORN_SETTINGS
 
 from vllm.entrypoints.speech_to_text.realtime.live import connection
 from vllm.entrypoints.speech_to_text.realtime.live.events import make_event
+from vllm.entrypoints.speech_to_text.realtime.live.transport import UVICORN_SETTINGS
 
 pytestmark = pytest.mark.asyncio
 
