@@ -15,9 +15,8 @@ import safetensors.torch
 import soundfile
 import torch
 import transformers
-from vllm.transformers_utils.repo_utils import hf_api
 
-from benchmarks.vibevoice_asr import espeak
+from benchmarks.vibevoice_asr import espeak, fit_letter_sounds
 from benchmarks.vibevoice_asr import word_times as benchmark
 from vllm.entrypoints.speech_to_text.segments.pipeline.word_timer import WordTimer
 from vllm.entrypoints.speech_to_text.segments.transcript import aligner as module
@@ -27,9 +26,13 @@ from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
 )
+from vllm.transformers_utils.repo_utils import hf_api
 
 from ...entrypoints.unit_tests.speech_to_text.segments.test_word_times import (
+    RATE,
+    TALK,
     check_contract,
+    say,
 )
 from .server import SMALL, serve
 
@@ -319,6 +322,26 @@ def test_the_benchmark_measures_readings_in_each_room(checkpoint, tmp_path: Path
     medians = {(row["case"], row["contender"]): row["median (s)"] for row in rows}
     for room in ("Clean", "Bursts of music, with tags"):
         assert medians[f"Words, against labels: {room}", "Estimated"] < 0.12
+
+
+def test_fitted_weights_time_a_clip_that_they_were_not_fitted_on(tmp_path: Path):
+    fitting, rng = fit_letter_sounds, np.random.default_rng(0)
+    readings = []
+    for letter_s in (0.07, 0.06, 0.08):
+        audio, text, starts = say(f"_ {TALK} _", rng, letter_s)
+        soundfile.write(tmp_path / "a.wav", audio, RATE)
+        labels = []
+        for word, start in zip(text.split(), starts):
+            end = start + letter_s * len(word.strip(".,"))
+            labels.append((f" {word}", start + fitting.LATE_S, end - fitting.EARLY_S))
+        readings.append(fitting.read(tmp_path / "a.wav", labels))
+    held_out = fitting.in_rooms(readings[:1], 0, rng)
+    weights = fitting.fit(fitting.in_rooms(readings[1:], fitting.DROWNED, rng), rng)
+    before, after = (
+        np.median(np.hstack(list(fitting.errors(held_out, own).values())))
+        for own in (0 * weights, weights)
+    )
+    assert after < 0.05 and after < before / 3
 
 
 @pytest.mark.slow_test

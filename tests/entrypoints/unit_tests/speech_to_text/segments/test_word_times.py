@@ -99,10 +99,12 @@ def test_words_start_when_they_are_said(noise, gain, offset, letter_s):
     assert np.median(found) < letter_s and np.mean(found < 0.3) > 0.8
 
 
-def test_one_word_is_found_in_a_long_quiet_segment():
+# The quicker word is loud for no longer than a click, so only its voicing shows it.
+@pytest.mark.parametrize(("letter_s", "limit"), [(0.13, 0.1), (0.07, 0.2)])
+def test_one_word_is_found_in_a_long_quiet_segment(letter_s, limit):
     rng = np.random.default_rng(0)
-    audio, text, starts = say("_ " * 40 + "Okay." + " _" * 40, rng)
-    assert errors(audio + rng.normal(0, 0.002, len(audio)), text, starts) < 0.1
+    audio, text, starts = say("_ " * 40 + "Okay." + " _" * 40, rng, letter_s)
+    assert errors(audio + rng.normal(0, 0.002, len(audio)), text, starts) < limit
 
 
 def test_a_click_does_not_make_the_speech_a_pause():

@@ -6,6 +6,7 @@ import unicodedata
 
 import numpy as np
 import regex as re
+
 from vllm.utils.import_utils import PlaceholderModule
 
 try:
@@ -33,17 +34,18 @@ _KINDS = (
 )
 
 # The log odds of each kind against a pause are a weighted sum of `_describe`'s rows.
-# The weights maximise the likelihood of the true word times of four people reading
-# English, in quiet and in noise.
+# The weights maximise the likelihood of model-labelled word times of 57 people reading
+# English, in quiet and in noise. The speech is from LibriSpeech (Vassil Panayotov and
+# others, CC BY 4.0), and benchmarks/vibevoice_asr/fit_letter_sounds.py does the fit.
 # fmt: off
 _WEIGHTS = np.array([
     # bias  loud silent voiced  near around moving  peak  vowel  hiss steady
-    [ 0.09,  0.10,  0.04, -0.03,  0.72, -0.40,  0.01,  0.61,  0.14,  0.07, -0.19],
-    [ 0.41,  0.13,  0.12,  0.59,  0.50, -0.75, -0.24,  0.77,  0.54,  0.31, -0.30],
-    [-0.13, -0.06, -0.50, -0.79,  0.82, -0.65,  0.19, -0.30, -0.08, -0.03, -0.04],
-    [ 0.87, -0.19, -0.43,  0.00,  0.51, -1.06, -0.54,  0.37, -0.56,  1.48, -0.33],
-    [ 0.16, -0.28, -0.69,  0.09,  0.89, -0.49, -0.50,  1.07, -0.27, -0.28, -0.38],
-    [-0.05, -1.44, -1.33,  0.14, -0.67, -0.41, -0.56,  0.77, -0.96,  0.72,  0.49],
+    [-0.55,  0.73, -0.87, -0.52,  1.32, -0.66,  0.44, -0.16,  0.68,  0.02, -0.24],
+    [-0.79,  1.19, -0.81, -0.28,  0.99, -0.38,  0.17,  0.26,  0.87,  0.14, -0.26],
+    [-0.25,  0.07, -1.00, -0.80,  0.84, -0.64,  0.31, -0.07, -0.51,  0.08, -0.13],
+    [ 0.26,  0.11, -1.97, -0.69,  0.92, -1.02,  0.31, -0.17, -0.07,  0.88, -0.25],
+    [-0.24,  0.32, -2.59,  0.13,  0.73, -0.83,  0.36,  0.14, -0.06, -0.33, -0.29],
+    [ 0.59, -1.31, -1.56,  0.02,  0.27, -1.05, -0.45,  0.17, -0.26,  0.38,  0.04],
 ])
 # fmt: on
 
@@ -132,19 +134,26 @@ def _sure_pause(bands: np.ndarray) -> np.ndarray:
     return np.maximum(is_deep | is_long, clarity * is_clear)
 
 
-def score_letters(audio: np.ndarray, sample_rate: int) -> np.ndarray:
-    """Log odds against a pause, of each kind and last of a sound that has a tag:
-    [kinds + 1, frames]. Audio in which nothing changes gives no frames."""
+def describe_frames(audio: np.ndarray, sample_rate: int) -> np.ndarray:
+    """A row for each column of `_WEIGHTS`, and last how surely each frame is a pause.
+    Audio in which nothing changes gives no frames."""
     hop = FRAME_S * sample_rate
     centres = ((np.arange(int(len(audio) / hop + 1e-6)) + 0.5) * hop).astype(int)
     if not len(centres) or audio.min() == audio.max():
-        return np.empty((len(_WEIGHTS) + 1, 0))
+        return np.empty((_WEIGHTS.shape[1] + 1, 0))
     blocks = np.array_split(centres, 1 + len(centres) // _BLOCK_FRAMES)
     measured = np.vstack([_measure(audio, block, round(2 * hop)) for block in blocks]).T
-    rows = _describe(measured[:-2], *measured[-2:])
-    return np.vstack(
-        [
-            _WEIGHTS @ rows + _IN_SURE_PAUSE * _sure_pause(measured[:-2]),
-            _TAGGED * rows[1],
-        ]
-    )
+    bands = measured[:-2]
+    return np.vstack([_describe(bands, *measured[-2:]), _sure_pause(bands)])
+
+
+def score_frames(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """What `score_letters` gives, from `describe_frames`'s rows and any weights."""
+    kinds = weights @ rows[:-1] + _IN_SURE_PAUSE * rows[-1]
+    return np.vstack([kinds, _TAGGED * rows[1]])
+
+
+def score_letters(audio: np.ndarray, sample_rate: int) -> np.ndarray:
+    """Log odds against a pause, of each kind and last of a sound that has a tag:
+    [kinds + 1, frames]. Audio in which nothing changes gives no frames."""
+    return score_frames(describe_frames(audio, sample_rate), _WEIGHTS)
