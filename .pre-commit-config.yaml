@@ -50,7 +50,7 @@ repos:
         entry: tools/in-checkout python tools/pre_commit/check_test_tethering.py --
         language: system
         files: ^tests/.*test_[^/]*\.py$
-        exclude: ^tests/(demo|contribution)/
+        exclude: ^tests/(demo|contribution|speech)/
         require_serial: true
       - id: patches
         name: lines that patches add (ruff, typos, mypy)

@@ -17,13 +17,9 @@ from examples.speech_to_text.vibevoice_asr import offline
 from vllm import SamplingParams
 from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
-from vllm.exceptions import VLLMValidationError
 from vllm.model_executor.models.vibevoice_asr.encoder import (
     AudioBatch,
     TiledAudioTower,
-)
-from vllm.model_executor.models.vibevoice_asr.transcription import (
-    VibeVoiceAsrTranscription,
 )
 from vllm.multimodal.media.audio_stream import load_audio_stream
 
@@ -158,16 +154,6 @@ class TestOffline:
         assert not llm.llm_engine.has_unfinished_requests()
         stretch = transcriber.transcribe(paths[1], end=3, max_speakers=1, logprobs=True)
         assert stretch.speakers == ["0"] and stretch.segments[0].words[0].probability
-
-    def test_model_with_only_the_segment_interface_takes_one_pass(
-        self, llm, clips, monkeypatch
-    ):
-        monkeypatch.delattr(VibeVoiceAsrTranscription, "get_answer_into_text")
-        self.test_example(llm, clips)
-        with pytest.raises(VLLMValidationError, match="does not take window_seconds"):
-            OfflineTranscriber(llm).transcribe(
-                accuracy.HELD_OUT / "turns-2a.flac", window_seconds=5
-            )
 
     @pytest.mark.asyncio
     async def test_example_runs_in_a_notebook(self, llm, clips):

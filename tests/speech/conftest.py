@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
+
+from vllm.transformers_utils.repo_utils import hf_api
 
 from ..models.vibevoice_asr.conftest import should_do_global_cleanup_after_test  # noqa: F401
 from ..models.vibevoice_asr.server import SMALL, serve
@@ -25,7 +26,7 @@ def whisper_server(shared, tmp_path_factory):
     """openai/whisper-base as the model "whisper", with a job store."""
     files = ["*.json", "*.txt", "model.safetensors"]
     try:
-        folder = snapshot_download("openai/whisper-base", allow_patterns=files)
+        folder = hf_api().snapshot_download("openai/whisper-base", allow_patterns=files)
     except OSError as error:
         pytest.skip(f"needs openai/whisper-base: {error}")
     env = {

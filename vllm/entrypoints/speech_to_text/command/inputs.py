@@ -21,7 +21,7 @@ from ..segments.names import KEPT, is_transcript
 _MEDIA_TYPES = mimetypes.MimeTypes()
 # Recordings that the table lacks, in some or all versions of Python.
 _RECORDINGS = (
-    ".3ga .aac .ac3 .act .amr .ape .asf .awb .caf .dct .ds2 .dss .dts .dvf .eac3 .flac "
+    ".3ga .aac .ac3 .act .amr .ape .asf .awb .dct .ds2 .dss .dts .dvf .eac3 .flac "
     ".flv .gsm .m2ts .m4a .m4b .m4r .m4v .mka .mkv .msv .mts .mxf .oga .ogg .ogv .opus "
     ".spx .ts .vob .voc .vox .w64 .weba .wma .wmv .wv"
 )

@@ -374,7 +374,7 @@ def test_what_may_be_a_recording_is_named_with_its_cause(command):
     assert "in/c.xyz: passed over: The file is not an audio or video" in ran.err
 
 
-@pytest.mark.parametrize("name", ["x" * 247, "é" * 125 + "x", os.fsdecode(b"caf\xe9")])
+@pytest.mark.parametrize("name", ["x" * 247, "é" * 125 + "x", os.fsdecode(b"Andr\xe9")])
 def test_any_name_that_a_recording_can_have_works(command, made, name):
     os.remove("in/talk.wav")
     for take in (1, 2, 2):

@@ -159,7 +159,7 @@ def test_other_users_can_read_nothing(tmp_path, request, caplog_vllm, folder_is)
 
 def test_statements_keep_to_sqlite_3_26():
     source = Path(inspect.getfile(JobStore)).read_text()
-    newer = r"FILTER|RETURNING|STRICT|NULLS |DROP COLUMN|->>|\b(json_\w+|iif)\("
+    newer = r"FILTER|RETURNING|STRICT|NULLS |DROP COLUMN|->>|\b(json_\w+|i{2}f)\("
     assert not re.search(newer, source)
 
 

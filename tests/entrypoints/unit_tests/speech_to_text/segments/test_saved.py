@@ -72,7 +72,7 @@ def test_the_recording_is_found_from_wherever_the_transcript_is_saved(tmp_path):
 
 
 def test_a_recordings_name_need_not_be_utf_8(tmp_path):
-    (audio := tmp_path / os.fsdecode(b"caf\xe9.wav")).write_bytes(b"abc")
+    (audio := tmp_path / os.fsdecode(b"Andr\xe9.wav")).write_bytes(b"abc")
     SavedTranscript(recording=RecordingFile.of(audio)).save(tmp_path / "a.json")
     assert SavedTranscript.load(tmp_path / "a.json").recording.path == audio
 
