@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from huggingface_hub import HfApi, constants
+from huggingface_hub import constants
 
 from vllm.entrypoints.speech_to_text.segments.audio.windows import Window
 from vllm.entrypoints.speech_to_text.segments.pipeline.resuming import EarlierRun
@@ -252,7 +252,9 @@ class TestLoading:
     def silent_hub(self, monkeypatch, tmp_path):
         """A Hub that takes connections and never answers, and an empty cache."""
         with socket.create_server(("127.0.0.1", 0)) as server:
-            api = HfApi(f"http://127.0.0.1:{server.getsockname()[1]}", token=False)
+            api = type(loading.hf_api())(
+                f"http://127.0.0.1:{server.getsockname()[1]}", token=False
+            )
             monkeypatch.setattr(loading, "hf_api", lambda: api)
             monkeypatch.setattr(loading, "_HUB_TIMEOUT_S", 0.1)
             monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
