@@ -21,6 +21,8 @@ from ..transcription.protocol import TranscriptionRequest
 DEFAULT_MODEL = "microsoft/VibeVoice-ASR"
 _ENGINE_DEFAULTS = {
     "model": None,
+    # Unless it is given, the model and the device decide.
+    "enforce_eager": None,
     # The processor's cache would fill with audio that never comes again.
     "mm_processor_cache_gb": 0,
     # With no time to clean up, the engine's end prints warnings about leaks.

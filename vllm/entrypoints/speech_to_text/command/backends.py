@@ -21,14 +21,18 @@ from multiprocessing import resource_tracker
 from typing import Any, NamedTuple
 
 import openai
+import psutil
 import transformers
 
+from vllm.config import ModelConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.api_server.entry import (
     build_async_engine_client_from_engine_args,
 )
+from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils import random_uuid
+from vllm.utils.mem_constants import GiB_bytes
 
 from ..segments.adapters import require_adapter
 from ..segments.decoding.engine import Engine
@@ -47,6 +51,8 @@ _ANSWER: dict[str, Any] = {
     "timestamp_granularities": ["word"],
 }
 _SERVER_INFLIGHT = 64
+# This holds a dozen windows of the largest Whisper.
+_SMALL_CACHE_BYTES = 4 * GiB_bytes
 # These fields of a stream's events are no part of the transcript.
 _OF_THE_STREAM = ("type", "duration", "usage", "subtitles")
 
@@ -88,6 +94,22 @@ def _children_ignore_ctrl_c() -> Iterator[None]:
         started.set()
 
 
+def _fit_to_host(
+    engine_args: AsyncEngineArgs, model_config: ModelConfig, eager: bool | None
+) -> None:
+    """Let Whisper start quickly on a CPU, beside the user's other programs.
+
+    With vLLM's defaults, its KV cache would need nearly all of the host's memory.
+    """
+    is_small = current_platform.is_cpu() and model_config.is_encoder_decoder
+    engine_args.enforce_eager = is_small if eager is None else eager
+    if is_small and not (
+        engine_args.kv_cache_memory_bytes or engine_args.gpu_memory_utilization
+    ):
+        available = psutil.virtual_memory().available
+        engine_args.kv_cache_memory_bytes = min(_SMALL_CACHE_BYTES, available // 4)
+
+
 @asynccontextmanager
 async def own_engine(
     args: argparse.Namespace, fields: dict[str, Any]
@@ -99,11 +121,13 @@ async def own_engine(
     if args.prediction and args.speculative_config is None:
         args.speculative_config = {"method": "prediction"}
     engine_args = AsyncEngineArgs.from_cli_args(args)
+    engine_args.enforce_eager = bool(args.enforce_eager)
     model_config = engine_args.create_model_config()
     try:
         require_adapter(model_config)
     except ValueError as error:
         raise UsageError(error) from error
+    _fit_to_host(engine_args, model_config, args.enforce_eager)
     say("Starting the engine. --log-level INFO shows what it is doing.")
     starting = build_async_engine_client_from_engine_args(
         engine_args,
