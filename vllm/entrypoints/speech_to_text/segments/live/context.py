@@ -6,6 +6,7 @@ import asyncio
 import math
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from vllm.config import ModelConfig
@@ -88,6 +89,8 @@ class LiveContext:
         params.output_kind = RequestOutputKind.DELTA
         # Only whole windows are read.
         params.stream_interval = cap + 1
+        # The scheduler reads the stop tokens from a set that the constructor makes.
+        params = SamplingParams(**msgspec.structs.asdict(params))
         if self._stream and (
             self._windows >= limits.windows
             or self._stream.length + limits.step_tokens > limits.tokens
