@@ -4,6 +4,7 @@
 
 import io
 import shutil
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -49,7 +50,7 @@ def test_resumed_work_ends_as_the_whole_does(
             monkeypatch.setattr(offline._transcriber, "transcribe", resume)
             result = offline.transcribe(file, **options)
             assert result.segments[:count] == earlier.segments
-            assert sorted(said(result)) == sorted(said(whole))
+            assert Counter(said(result)) == Counter(said(whole))
             assert result.transcribed_seconds == whole.transcribed_seconds
             assert (result.duration, result.warnings) == (whole.duration, [])
             assert (result.completion_tokens < whole.completion_tokens) == bool(count)

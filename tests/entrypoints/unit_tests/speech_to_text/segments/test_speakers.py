@@ -243,8 +243,15 @@ def test_an_earlier_run_keeps_only_what_is_finished():
     assert [warning.message for warning in result.warnings] == ["Channel 1: Kept."]
     assert (result.finish_reason, run.language) == ("repetition", "de")
     assert (result.prompt_tokens, result.completion_tokens) == (7, 5)
-    rests = [run.rest_of(Window(np.ones(30 * RATE), RATE, 0, c)) for c in range(3)]
+    rests = [run.rest_of(Window(tone("a", 30), RATE, 0, c)) for c in range(3)]
     assert [rest and rest.start for rest in rests] == [None, 22, 20]
+
+
+@pytest.mark.parametrize(("pause_s", "start"), [(1, 5.45), (0.2, 5.3)])
+def test_resumed_work_begins_after_the_rest_of_the_last_word(pause_s, start):
+    audio = np.r_[tone("a", 5.2), tone("_", pause_s), tone("b", 3)]
+    run = EarlierRun(TranscriptionResult(segments=[Segment(0, 5, "0", "So.")]))
+    assert run.rest_of(Window(audio, RATE)).start == pytest.approx(start)
 
 
 class TestLoading:

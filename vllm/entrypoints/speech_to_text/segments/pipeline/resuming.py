@@ -15,6 +15,29 @@ from ..passes.recovery import LONGEST_OVERLAP_S, NEGLIGIBLE_S
 from ..transcript.gaps import GAP_REASONS
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment
+from ..transcript.word_times import find_sounds
+
+# A segment's last word may go on for this long after the segment's end.
+_WORD_TAIL_S = 0.4
+# Loudness is judged by this much audio on both sides.
+_AROUND_S = 2.0
+
+
+def _next_pause(window: Window, time: float) -> float:
+    """A little into the pause at `time`, or `time` itself if the speech runs on.
+
+    The model would take the fading end of a word for a word, and write it twice.
+    """
+    near = window.between(time - _AROUND_S, time + _AROUND_S)
+    first, last = time, near.end
+    for start, end in near.start + find_sounds(near.audio, near.sample_rate, ""):
+        if start >= time:
+            last = start
+            break
+        first = max(first, end)
+    if first > time + _WORD_TAIL_S:
+        return time
+    return float(min(first + NEGLIGIBLE_S, max(first, (first + last) / 2)))
 
 
 class EarlierRun:
@@ -64,5 +87,5 @@ class EarlierRun:
         """The part of a window that is still to be transcribed."""
         if (reached := self._reached(window.channel)) <= window.start:
             return window
-        rest = window.between(reached, window.end)
+        rest = window.between(_next_pause(window, reached), window.end)
         return rest if rest.duration > NEGLIGIBLE_S else None
