@@ -101,8 +101,9 @@ def link(
     references = {name: Window(audio, RATE) for name, audio in (known or {}).items()}
 
     async def events(segments: list[Segment]) -> AsyncIterator[Segment | PassEnd]:
-        for event in (*segments, PassEnd()):
-            yield event
+        for segment in segments:
+            yield segment
+        yield PassEnd()
 
     async def run() -> list[Segment]:
         ids = SpeakerIds(references)

@@ -77,7 +77,7 @@ class Recognising(Objective[_Example]):
         self.head = nn.Linear(_WIDTH, len(VOICES))
 
     def draw(self, rng: np.random.Generator) -> _Example:
-        phrase = self._phrases()[rng.integers(len(self._phrases()))]
+        phrase = self._phrases()[int(rng.integers(len(self._phrases())))]
         size = int(rng.uniform(0.25, 1) * SAMPLE_RATE)
         start = rng.integers(max(1, len(phrase.pcm) - size))
         audio = np.resize(phrase.pcm[start:], size).astype(np.float32) / 2**15

@@ -155,6 +155,6 @@ def score(turns: Sequence[Segment], heard: Sequence[Segment]) -> SpeakerScore:
     true *= true.sum(axis=0) == 1
     shared = true @ given.T
     right = shared[linear_sum_assignment(shared, maximize=True)].sum()
-    counts = right, (true * activity(heard).any(axis=0)).sum(), true.sum()
-    seconds = (float(count) / _FRAMES_PER_SECOND for count in counts)
-    return SpeakerScore(*seconds, len(given), len(true))  # type: ignore[call-arg]
+    covered = (true * activity(heard).any(axis=0)).sum()
+    right, covered, spoken = np.divide([right, covered, true.sum()], _FRAMES_PER_SECOND)
+    return SpeakerScore(right, covered, spoken, len(given), len(true))

@@ -74,7 +74,7 @@ class Roster:
         free = [id for id in self._ids.allowed(channel) if id not in taken]
         matches = await self._match(voices, free, channel, are_distinct)
         found: dict[str, str] = {}
-        new = []
+        new: list[str] = []
         room = self._ids.room(channel)
         # If there is not room for all, those who say the most get the ids.
         for own in sorted(voices, key=lambda own: -voices[own].seconds):
