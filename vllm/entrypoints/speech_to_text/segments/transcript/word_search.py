@@ -14,6 +14,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 import regex as re
+
 from vllm.utils.import_utils import PlaceholderModule
 
 from .letter_sounds import GAP, letter_kinds
