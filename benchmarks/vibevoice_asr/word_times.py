@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
-from vllm.multimodal.media.audio import load_audio
 
 from vllm.entrypoints.speech_to_text.segments.formats.cues import CueStyle, make_cues
 from vllm.entrypoints.speech_to_text.segments.transcript.aligner import CtcAligner
@@ -28,6 +27,7 @@ from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
 from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
     estimate_word_times,
 )
+from vllm.multimodal.media.audio import load_audio
 
 from . import espeak, report, rooms
 from .forced_alignment import ForcedAlignment
