@@ -115,9 +115,9 @@ class TestOffline:
     def test_equals_chat(self, llm, clips, answers):
         assert self.transcribe(llm, clips) == list(answers.values())
 
-    def test_example(self, llm, clips):
-        segments = offline.transcribe(llm, accuracy.HELD_OUT / "turns-2a.flac")
-        assert [s.text for s in segments] == [
+    def test_a_file(self, llm, clips):
+        result = OfflineTranscriber(llm).transcribe(accuracy.HELD_OUT / "turns-2a.flac")
+        assert [s.text for s in result.segments] == [
             s.text for s in clips["turns-2a"].segments
         ]
 
@@ -156,8 +156,8 @@ class TestOffline:
         assert stretch.speakers == ["0"] and stretch.segments[0].words[0].probability
 
     @pytest.mark.asyncio
-    async def test_example_runs_in_a_notebook(self, llm, clips):
-        self.test_example(llm, clips)
+    async def test_a_file_in_a_notebook(self, llm, clips):
+        self.test_a_file(llm, clips)
 
     def test_example_takes_long_files_and_goes_on_after_a_bad_one(
         self, llm, clips, tmp_path, monkeypatch, capsys

@@ -5,6 +5,7 @@
 import httpx
 import pytest
 import srt
+from transformers import AutoTokenizer, GenerationConfig
 
 from . import scripted
 from .audio import RATE, encode, sound
@@ -24,6 +25,8 @@ TEMPLATE = (
 def peer(tmp_path_factory):
     folder = scripted.save(tmp_path_factory.mktemp("peer"), hf_layout=True)
     (folder / "chat_template.jinja").write_text(TEMPLATE)
+    end = AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(scripted.END)
+    GenerationConfig(eos_token_id=end).save_pretrained(folder)
     flags = ["--model-impl=transformers", "--max-model-len=2048", "--dtype=float32"]
     with serve(folder, *flags, *SMALL) as server:
         assert "Resolved architecture: TransformersMultiModal" in server.log
