@@ -21,8 +21,6 @@ ARCHITECTURE = DIARIZED
 # The hooks do not say what a model was trained on. This is what vLLM's own handler
 # gives it at most, unless the operator raises that.
 _LONGEST_PASS_S = 600
-# An answer is stopped at this many times the tokens of ordinary speech, and a few more.
-_TOKEN_MARGIN, _EXTRA_TOKENS = 4, 256
 
 
 class DiarizedParser(SegmentParser):
@@ -99,7 +97,7 @@ class DiarizedAdapter(PassAdapter):
         return DiarizedParser(self, seconds)
 
     def most_tokens(self, seconds: float) -> int:
-        return int(_TOKEN_MARGIN * self.tokens_per_second * seconds) + _EXTRA_TOKENS
+        return self.ample_tokens(seconds)
 
 
 def make_source(config: VllmConfig, client: EngineClient | None) -> PassSource:

@@ -27,6 +27,8 @@ from ..transcript.segment import Segment
 _FILE_MB = 2048
 # For a model that does not say. Whisper's encoder with pooling, which many use.
 _AUDIO_TOKENS_PER_SECOND = 25.0
+# Any real answer fits this many times the tokens of ordinary speech, and a few more.
+_TOKEN_MARGIN, _EXTRA_TOKENS = 4, 256
 
 
 class Impression(NamedTuple):
@@ -133,6 +135,10 @@ class PassAdapter(ABC):
                 parameter="prompt",
             )
         return min(seconds, self.longest_audio_s)
+
+    def ample_tokens(self, seconds: float) -> int:
+        """More than an answer for so many seconds needs, unless it loops."""
+        return int(_TOKEN_MARGIN * self.tokens_per_second * seconds) + _EXTRA_TOKENS
 
     def most_tokens(self, seconds: float) -> int | None:
         """Where to stop an answer, for a parser that would not notice every loop."""

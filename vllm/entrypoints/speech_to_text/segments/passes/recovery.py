@@ -45,9 +45,6 @@ LONGEST_OVERLAP_S = 60.0
 # An answer that ends this early has left out the rest, unless that is quiet.
 _EARLY_END_S = 60.0
 _QUIET = 0.1
-# A pass asks `max_completion_tokens` for this many times what speech needs, and a
-# few tokens more.
-_TOKEN_MARGIN, _EXTRA_TOKENS = 4, 256
 
 
 @dataclass
@@ -83,10 +80,6 @@ class WindowDecoder:
         channel = "" if window.channel is None else f"Channel {window.channel}: "
         times = round(window.start, 3), round(window.end, 3)
         self.result.warn(AudioWarning(code, channel + MESSAGES[code], *times), reason)
-
-    def _most_tokens(self, window: Window) -> int:
-        rate = _TOKEN_MARGIN * self.adapter.tokens_per_second
-        return int(rate * window.duration) + _EXTRA_TOKENS
 
     async def _new_pass(
         self, window: Window, carried: Segment | None, max_tokens: int | None
@@ -128,7 +121,9 @@ class WindowDecoder:
         granted = None
         async with AsyncExitStack() as exit_stack:
             if self.budget:
-                granted = await self.budget.take(self._most_tokens(window))
+                granted = await self.budget.take(
+                    self.adapter.ample_tokens(window.duration)
+                )
                 if not granted:
                     self.budget.give_back(0)
                     outcome.ran_out = True
@@ -170,7 +165,7 @@ class WindowDecoder:
             self._count_tokens(one_pass, counted)
 
         outcome.finish_reason = one_pass.finish_reason
-        if granted and granted < self._most_tokens(window):
+        if granted and granted < self.adapter.ample_tokens(window.duration):
             outcome.ran_out = one_pass.answer_tokens >= granted
         if transcript.lost_text:
             outcome.finish_reason = "stop"
