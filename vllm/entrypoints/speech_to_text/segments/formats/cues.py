@@ -80,7 +80,7 @@ def shown_name(speaker: str | None, style: CueStyle) -> str | None:
     return f"Speaker {name}" if name.isdigit() and speaker not in style.names else name
 
 
-def _is_right_to_left(text: str) -> bool:
+def is_right_to_left(text: str) -> bool:
     """Whether most words are. The first word outweighs two others."""
     letters = filter(None, map(_STRONG_LETTER.search, split_words(text)))
     votes = [1 if letter[1] else -1 for letter in letters]
@@ -112,7 +112,7 @@ def _plan_turns(segments: Sequence[Segment], style: CueStyle) -> list[_Turn]:
             shown_name(s.speaker, style),
             _milliseconds(s.start),
             _milliseconds(s.end),
-            _is_right_to_left(s.text),
+            is_right_to_left(s.text),
         )
         for s in sorted(segments, key=lambda segment: segment.start)
         if printable(s.text)
@@ -234,7 +234,7 @@ def _whole_segment(segment: Segment, style: CueStyle, labels_in_text: bool) -> C
     start = min(end - 1, _milliseconds(segment.start))
     name, text = shown_name(segment.speaker, style), printable(segment.text)
     line = f"{name}: {text}" if name and labels_in_text else text
-    return Cue(start, end, name, [line], _is_right_to_left(text))
+    return Cue(start, end, name, [line], is_right_to_left(text))
 
 
 def make_cues(

@@ -135,7 +135,7 @@ def _make_room(words: list[TimedWord], new: range, segment: Segment) -> int:
     return stop
 
 
-def _retime(
+def retime(
     segment: Segment,
     texts: list[str],
     stored: Sequence[TimedWord | None],
@@ -218,5 +218,5 @@ def attach_words(
             else None
             for i in candidates
         ]
-        timed.append(replace(segment, words=_retime(segment, own, words, pairs)))
+        timed.append(replace(segment, words=retime(segment, own, words, pairs)))
     return timed
