@@ -5,44 +5,30 @@
 import argparse
 import hashlib
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
 
 import pybase64
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from vllm.engine.arg_utils import AsyncEngineArgs
-from vllm.utils.argparse_utils import FlexibleArgumentParser
-
-from ..segments.options import PlainOptions, StyleOptions
-from ..transcription.protocol import TranscriptionRequest
+from ..segments.options import PlainOptions, StyleOptions, check_speaker_names, refusal
 
 DEFAULT_MODEL = "microsoft/VibeVoice-ASR"
-_ENGINE_DEFAULTS = {
-    "model": None,
-    # Unless it is given, the model and the device decide.
-    "enforce_eager": None,
-    # The processor's cache would fill with audio that never comes again.
-    "mm_processor_cache_gb": 0,
-    # With no time to clean up, the engine's end prints warnings about leaks.
-    "shutdown_timeout": 10,
-    "disable_log_stats": True,
-    "use_tqdm_on_load": False,
-}
 
 # Each of these options is a flag, and a request field of the same name.
 _OPTIONS = PlainOptions.model_fields | StyleOptions.model_fields
 # These fields of vLLM's own request are flags too.
-_SAMPLING = (
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "frequency_penalty",
-    "presence_penalty",
-    "repetition_penalty",
-)
+_SAMPLING = {
+    "temperature": float,
+    "top_p": float,
+    "top_k": int,
+    "min_p": float,
+    "frequency_penalty": float,
+    "presence_penalty": float,
+    "repetition_penalty": float,
+}
+_SAMPLING_HELP = "A sampling setting, as in a request."
 
 
 def _add_option(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
@@ -50,7 +36,7 @@ def _add_option(parser: argparse.ArgumentParser, name: str, field: FieldInfo) ->
     how: dict[str, Any] = {"type": kind}
     if kind is bool:
         how = {"action": argparse.BooleanOptionalAction}
-    help = field.description or "A sampling setting, as in a request."
+    help = field.description or ""
     if name == "prediction":
         how = {"type": Path, "metavar": "PATH"}
         help += " Give its file, or an earlier output folder."
@@ -64,7 +50,7 @@ def _pair(text: str) -> tuple[str, str]:
     return left, right
 
 
-def _add_own_arguments(parser: argparse.ArgumentParser) -> None:
+def add_own_arguments(parser: argparse.ArgumentParser) -> None:
     pairs: dict[str, Any] = {
         "type": _pair,
         "nargs": "+",
@@ -134,23 +120,19 @@ def _add_own_arguments(parser: argparse.ArgumentParser) -> None:
         help="Give a speaker another name, as in 0=Ada for a single recording.",
         **pairs,
     )
-    sampling = {name: TranscriptionRequest.model_fields[name] for name in _SAMPLING}
-    for name, field in (_OPTIONS | sampling).items():
+    for name, field in _OPTIONS.items():
         _add_option(parser, name, field)
+    for name, kind in _SAMPLING.items():
+        add(f"--{name.replace('_', '-')}", type=kind, help=_SAMPLING_HELP)
 
 
-def describe_own_arguments() -> str:
-    """VLLM's `--help` lists only the names of its groups of flags."""
-    parser = argparse.ArgumentParser(usage=argparse.SUPPRESS, add_help=False)
-    _add_own_arguments(parser)
-    return parser.format_help()
-
-
-def add_arguments(parser: FlexibleArgumentParser) -> None:
-    _add_own_arguments(parser)
-    AsyncEngineArgs.add_cli_args(parser)
-    # The engine's own log would bury the progress and the summary.
-    parser.set_defaults(**_ENGINE_DEFAULTS, log_level="ERROR")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's own flags, and those of the engine that also go to a server."""
+    add_own_arguments(parser)
+    parser.add_argument(
+        "--model", help=f"The default is {DEFAULT_MODEL}, or the server's with --url."
+    )
+    parser.add_argument("--seed", type=int, default=0, help=_SAMPLING_HELP)
 
 
 def get_style(args: argparse.Namespace) -> dict[str, Any]:
@@ -168,6 +150,20 @@ def get_request_fields(args: argparse.Namespace) -> dict[str, Any]:
     request["seed"] = args.seed or None
     request["include"] = ["logprobs"] if request.pop("logprobs") else None
     return {name: value for name, value in request.items() if value is not None}
+
+
+def check_request_fields(fields: Mapping[str, Any]) -> None:
+    """Refuse what a server would refuse for every file."""
+    try:
+        PlainOptions.model_validate(fields)
+    except ValidationError as error:
+        raise refusal(error) from None
+    check_speaker_names(fields.get("known_speaker_names", []))
+    if sampling := {name: fields[name] for name in _SAMPLING if name in fields}:
+        # Only this class knows their bounds, and it takes seconds to import.
+        from vllm.sampling_params import SamplingParams
+
+        SamplingParams(**sampling)
 
 
 def read_known_speakers(args: argparse.Namespace) -> dict[str, bytes]:
@@ -200,17 +196,3 @@ def get_recorded_options(
         if not options.get(name):
             options.pop(name, None)
     return options
-
-
-def get_engine_flags(args: argparse.Namespace) -> list[str]:
-    """The flags that were given and that only an engine of the command's own uses."""
-    parser = FlexibleArgumentParser()
-    add_arguments(parser)
-    defaults = vars(parser.parse_args([]))
-    names = {field.name for field in fields(AsyncEngineArgs)}
-    names -= {"model", "seed", "log_level", "logging_config"}
-    return [
-        f"--{name.replace('_', '-')}"
-        for name in sorted(names & defaults.keys())
-        if getattr(args, name) != defaults[name]
-    ]

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vllm.exceptions import VLLMValidationError
-from vllm.multimodal.media.audio_stream.decoder import open_tracks
 
 from ..segments.names import KEPT, is_transcript
 
@@ -79,7 +78,10 @@ def _is_input(path: Path, found: Inputs) -> bool:
     try:
         if _is_json(path):
             return KEPT not in path.name and is_transcript(path)
-        # The name says nothing, so the content decides.
+        # The name says nothing, so the content decides. The decoder takes seconds to
+        # import, and most folders have no such file.
+        from vllm.multimodal.media.audio_stream.decoder import open_tracks
+
         with closing(open_tracks(path)) as tracks:
             return any(tracks)
     except (OSError, ValueError, VLLMValidationError) as error:

@@ -5,12 +5,12 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import openai
 from pydantic import BaseModel, ValidationError
@@ -18,22 +18,12 @@ from pydantic import BaseModel, ValidationError
 from vllm.utils import random_uuid
 
 from ..segments.saved import SavedTranscript
+from .backends import Order
 from .remote import PATIENT, Remote
 
 _ROUTE = "/audio/transcriptions"
 _LONGEST_POLL_S = 2.0
 _DELETE_S = 30
-
-
-class Order(NamedTuple):
-    """One recording to transcribe."""
-
-    path: Path
-    prediction: str | None
-    identity: list[str]
-    """The same whenever the same content is transcribed for the same outputs."""
-    on_progress: Callable[[float, float], None]
-    """Is told how far the recording has been transcribed, and its duration."""
 
 
 class NoRoomError(Exception):

@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from urllib3 import HTTPResponse, Retry
 from urllib3.exceptions import InvalidHeader, MaxRetryError
 
+from .backends import BackendGoneError
 from .progress import say
 
 _T = TypeVar("_T")
@@ -34,10 +35,6 @@ _BUSY = (
 _SILENCE_S = 120
 _PROBE_S = 10
 _WAITING = "vllm:transcription_uploads_waiting"
-
-
-class ServerGoneError(RuntimeError):
-    """No further file can be transcribed."""
 
 
 class _Upload(io.BufferedReader):
@@ -106,7 +103,7 @@ class Remote:
                 if silence() > _PROBE_S and await self._is_working():
                     self.note_life()
                 if silence() > _SILENCE_S:
-                    raise ServerGoneError(
+                    raise BackendGoneError(
                         f"The server at {self._root} has taken a request, and has not "
                         f"answered for {silence():.0f} s."
                     )
@@ -142,7 +139,7 @@ class Remote:
                 except MaxRetryError:
                     if retry.other == 0:
                         raise ConnectionError(f"{cause}.") from None
-                    raise ServerGoneError(f"{cause}.") from None
+                    raise BackendGoneError(f"{cause}.") from None
                 if not has_failed:
                     if not self._retrying:
                         say(f"{cause}. Trying again.")

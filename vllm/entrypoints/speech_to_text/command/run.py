@@ -8,10 +8,9 @@ import math
 import os
 from contextlib import aclosing, closing
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-import openai
 
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 from vllm.exceptions import VLLMClientError, VLLMServerError
@@ -19,23 +18,18 @@ from vllm.exceptions import VLLMClientError, VLLMServerError
 from ..segments.formats.cues import CueStyle
 from ..segments.names import NamedSpeakers
 from ..segments.pipeline.bounded import as_finished
-from ..segments.server.request import get_options
 from . import arguments, backends
 from .inputs import Input, find_inputs, read_list
-from .jobs import Order
 from .origin import Wanted, is_incomplete
 from .outputs import Outputs, Printout
 from .predictions import find_prediction, load_prediction
 from .progress import Progress, Report, say
-from .remote import ServerGoneError
 from .stems import settle_stems
 
 _BAD_INPUT = (OSError, ValueError, VLLMClientError)
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, openai.APIError) and isinstance(error.body, dict):
-        return str(error.body.get("message", error))
     if isinstance(error, OSError) and error.strerror:
         return (
             f"{error.strerror}: {error.filename}" if error.filename else error.strerror
@@ -51,8 +45,6 @@ class _Command:
         style = arguments.get_style(args)
         CueStyle(**style)
         self._make_fields(self._clips)
-        if args.url and (flags := arguments.get_engine_flags(args)):
-            raise ValueError(f"With --url, give these to the server: {' '.join(flags)}")
         if args.max_inflight is not None and args.max_inflight < 1:
             raise ValueError("--max-inflight must be at least 1.")
 
@@ -90,7 +82,7 @@ class _Command:
     def _make_fields(self, clips: dict[str, bytes]) -> dict[str, Any]:
         fields = arguments.get_request_fields(self._args)
         fields |= arguments.get_speaker_fields(clips)
-        get_options(backends.make_request(fields), {})
+        arguments.check_request_fields(fields)
         return fields
 
     def _check_inputs(self) -> None:
@@ -127,11 +119,13 @@ class _Command:
         say(f"{os.path.relpath(file.path)}: {given} has no prediction for it.")
         return None
 
-    def _make_order(self, outputs: Outputs | Printout, progress: Progress) -> Order:
+    def _make_order(
+        self, outputs: Outputs | Printout, progress: Progress
+    ) -> backends.Order:
         file, recording = outputs.file, outputs.origin.describe_recording()
         identity = [str(outputs.base), recording.sha256]
         on_progress = partial(progress.update, file.path)
-        return Order(file.path, self._prediction(file), identity, on_progress)
+        return backends.Order(file.path, self._prediction(file), identity, on_progress)
 
     async def _transcribe(
         self, backend: backends.Backend, progress: Progress, outputs: Outputs | Printout
@@ -144,7 +138,7 @@ class _Command:
                 await asyncio.to_thread(outputs.write, transcript, backend.model)
             if outputs.origin.has_changed():
                 raise ValueError("It changed while it was transcribed. Run this again.")
-        except ServerGoneError:
+        except backends.BackendGoneError:
             raise
         except Exception as error:
             # If the engine has gone, every further file would fail in the same way.
@@ -160,8 +154,9 @@ class _Command:
         self, due: list[Outputs | Printout], fields: dict[str, Any]
     ) -> None:
         args = self._args
-        connect = backends.server if args.url else backends.own_engine
-        async with connect(args, fields) as backend:
+        # A back end is slow to import, and a run needs one at most.
+        module = import_module(".server" if args.url else ".engine", __package__)
+        async with module.connect(args, fields) as backend:
             paths = (outputs.file.path for outputs in due)
             progress = Progress(paths, args.start or 0, args.end or math.inf)
             work = partial(self._transcribe, backend, progress)
@@ -210,20 +205,24 @@ class _Command:
         asyncio.run(self._transcribe_all(due, fields))
 
 
+def refuse(cause: str) -> int:
+    """Say that the command itself is wrong, and give the exit status for that."""
+    say(f"vllm transcribe: error: {cause}")
+    return 2
+
+
 def main(args: argparse.Namespace) -> int:
     """The exit status is 1 if a transcript is missing or incomplete, and 2 if the
     command itself is wrong."""
     try:
         command = _Command(args)
     except _BAD_INPUT as error:
-        say(f"vllm transcribe: error: {_cause(error)}")
-        return 2
+        return refuse(_cause(error))
     try:
         command.run()
     except backends.UsageError as error:
-        say(f"vllm transcribe: error: {error}")
-        return 2
-    except (*_BAD_INPUT, RuntimeError, VLLMServerError, openai.APIError) as error:
+        return refuse(str(error))
+    except (*_BAD_INPUT, RuntimeError, VLLMServerError) as error:
         say(f"vllm transcribe: stopped: {_cause(error)}")
         return 1
     finally:

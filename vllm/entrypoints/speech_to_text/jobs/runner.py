@@ -19,8 +19,8 @@ from vllm.logger import init_logger
 from vllm.v1.engine.exceptions import EngineShutdownError
 
 from ..segments.decoding.engine import Engine
+from ..segments.decoding.options import TranscriptionOptions
 from ..segments.formats.diarized import to_diarized
-from ..segments.options import TranscriptionOptions
 from ..segments.pipeline.admission import AudioAdmission
 from ..segments.pipeline.transcriber import Capacity
 from ..segments.pipeline.transcription import Transcription

@@ -12,18 +12,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
-from vllm.multimodal.media.audio import soundfile
-from vllm.multimodal.media.audio_stream import AudioReader, measure_audio
+from vllm.utils.import_utils import LazyLoader
 
 from .formats.recording_file import RecordingFile
 from .saved import SavedTranscript
 from .transcript.segment import Segment
+
+if TYPE_CHECKING:
+    from vllm.multimodal.media import audio as audio_io
+    from vllm.multimodal.media import audio_stream
+else:
+    # These take seconds to import, and most runs of the command read no audio here.
+    audio_io = LazyLoader("audio_io", globals(), "vllm.multimodal.media.audio")
+    audio_stream = LazyLoader(
+        "audio_stream", globals(), "vllm.multimodal.media.audio_stream"
+    )
 
 logger = init_logger(__name__)
 
@@ -58,7 +67,8 @@ def is_transcript(path: Path) -> bool:
 def has_duration_of(transcript: SavedTranscript, path: Path) -> bool:
     """All there is to go by if a transcript does not name its recording."""
     with suppress(ValueError, VLLMValidationError):
-        return abs(measure_audio(path) - transcript.duration) <= _DURATION_TOLERANCE_S
+        duration = audio_stream.measure_audio(path)
+        return abs(duration - transcript.duration) <= _DURATION_TOLERANCE_S
     return False
 
 
@@ -100,7 +110,7 @@ def _read(
     path: Path, transcript: SavedTranscript, pieces: Sequence[_Stretch]
 ) -> dict[_Stretch, np.ndarray]:
     """Decode up to the last piece, and keep nothing but the pieces in memory."""
-    reader = AudioReader(
+    reader = audio_stream.AudioReader(
         path,
         _RATE,
         lambda seconds: None,
@@ -135,7 +145,7 @@ def _seconds(pieces: Iterable[np.ndarray]) -> float:
 def _encode(pieces: list[np.ndarray]) -> bytes:
     file = io.BytesIO()
     samples = np.concatenate(pieces)[: _LONGEST_S * _RATE]
-    soundfile.write(file, samples.clip(-1, 1), _RATE, format="FLAC")
+    audio_io.soundfile.write(file, samples.clip(-1, 1), _RATE, format="FLAC")
     return file.getvalue()
 
 

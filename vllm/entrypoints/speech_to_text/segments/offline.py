@@ -22,9 +22,9 @@ from vllm.utils import random_uuid
 from ..transcription.protocol import TranscriptionRequest
 from .audio.recording import SamplesFile
 from .decoding.engine import Engine, Outputs
+from .decoding.options import TranscriptionOptions
 from .formats.recording_file import RecordingFile
 from .names import NamedSpeakers
-from .options import TranscriptionOptions
 from .pipeline.bounded import as_finished
 from .pipeline.transcriber import Transcriber
 from .saved import SavedTranscript

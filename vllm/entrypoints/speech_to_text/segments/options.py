@@ -6,25 +6,20 @@ Each option is declared here once, with its bounds and its help. The form field,
 flag of `vllm transcribe` and the Python argument are all made from that.
 """
 
-import json
-from copy import copy
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     Field,
-    InstanceOf,
     ValidationError,
     ValidationInfo,
     field_validator,
-    model_validator,
 )
 
 from vllm.exceptions import VLLMValidationError
-from vllm.sampling_params import SamplingParams
 
-from .transcript.result import TranscriptionResult
 from .transcript.words import CONTROL_CHARACTER
 
 MIN_WINDOW_S = 5
@@ -145,56 +140,14 @@ class PlainOptions(RecordingOptions):
     logprobs: bool = Field(default=False, description="Give each word a probability.")
 
 
-class TranscriptionOptions(PlainOptions, extra="forbid"):
-    """All that is asked of one transcription, whichever way it is asked."""
-
-    sampling_params: InstanceOf[SamplingParams]
-    known_speakers: dict[str, bytes] = {}
-    """A short audio file for each name."""
-    link_speakers: bool = True
-    """Off where the answer shows no speakers."""
-    time_words: bool = False
-
-    def __init__(self, **options: Any) -> None:
-        try:
-            super().__init__(**options)
-        except ValidationError as error:
-            raise refusal(error) from None
-
-    @field_validator("prediction", mode="before")
-    @classmethod
-    def _as_json(cls, given: Any) -> Any:
-        if not isinstance(given, TranscriptionResult):
-            return given
-        names = ("start", "end", "speaker", "text", "channel")
-        segments = [{n: getattr(s, n) for n in names} for s in given.segments]
-        return json.dumps({"segments": segments}, ensure_ascii=False)
-
-    @field_validator("known_speakers")
-    @classmethod
-    def _has_names(cls, speakers: dict[str, bytes]) -> dict[str, bytes]:
-        if len(speakers) > _MAX_KNOWN_SPEAKERS:
-            rule = f"takes up to {_MAX_KNOWN_SPEAKERS} names"
-        elif not all(0 < len(name) <= MAX_NAME_CHARACTERS for name in speakers):
-            rule = f"must each have 1 to {MAX_NAME_CHARACTERS} characters"
-        elif any(map(CONTROL_CHARACTER.search, speakers)):
-            rule = "must be free of control characters"
-        else:
-            return speakers
-        name = "known_speaker_names"
-        raise VLLMValidationError(f"{name} {rule}.", parameter=name)
-
-    @model_validator(mode="after")
-    def _settle_sampling(self) -> Self:
-        """From here on, `max_completion_tokens` is the only limit on the tokens."""
-        self.sampling_params = params = copy(self.sampling_params)
-        if params.n != 1:
-            message = "A transcription gives one transcript, so n must be 1."
-            raise VLLMValidationError(message, parameter="n")
-        # The class's own default suits a completion, and would cut any transcript.
-        if params.max_tokens != SamplingParams().max_tokens:
-            self.max_completion_tokens = self.max_completion_tokens or params.max_tokens
-        params.max_tokens = None
-        if self.logprobs:
-            params.logprobs = 0
-        return self
+def check_speaker_names(names: Collection[str]) -> None:
+    if len(names) > _MAX_KNOWN_SPEAKERS:
+        rule = f"takes up to {_MAX_KNOWN_SPEAKERS} names"
+    elif not all(0 < len(name) <= MAX_NAME_CHARACTERS for name in names):
+        rule = f"must each have 1 to {MAX_NAME_CHARACTERS} characters"
+    elif any(map(CONTROL_CHARACTER.search, names)):
+        rule = "must be free of control characters"
+    else:
+        return
+    name = "known_speaker_names"
+    raise VLLMValidationError(f"{name} {rule}.", parameter=name)

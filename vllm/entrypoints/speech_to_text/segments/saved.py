@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from vllm.entrypoints.launchers.utils.whole_file import replacing
 from vllm.logger import init_logger
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.utils.audio_warning import AudioWarning
 
 from .formats.cues import CueStyle
 from .formats.diarized import to_diarized

@@ -4,18 +4,10 @@
 
 from dataclasses import dataclass, field, replace
 
+from vllm.utils.audio_warning import AudioWarning
+
 _MAX_OF_A_CODE = 20
 _MERGE_WITHIN_S = 1.0
-
-
-@dataclass(frozen=True)
-class AudioWarning:
-    """Times are in seconds, on a player's clock."""
-
-    code: str
-    message: str
-    start: float | None = None
-    end: float | None = None
 
 
 @dataclass

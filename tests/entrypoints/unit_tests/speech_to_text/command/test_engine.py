@@ -5,14 +5,14 @@
 import pytest
 from transformers import LlamaConfig
 
-from vllm.entrypoints.speech_to_text.command import backends
+from vllm.entrypoints.speech_to_text.command import engine
 
 from . import stand_in
 
 
 @pytest.mark.slow_test
 def test_a_model_with_no_adapter_is_refused(command, monkeypatch):
-    monkeypatch.delattr(backends, "build_async_engine_client_from_engine_args")
+    monkeypatch.delattr(engine, "build_async_engine_client_from_engine_args")
     LlamaConfig(architectures=["LlamaForCausalLM"]).save_pretrained("llama")
     stand_in.record("talk.wav")
     ran = command("talk.wav --model llama")

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from vllm.entrypoints.speech_to_text.command import backends, outputs, record
+from vllm.entrypoints.speech_to_text.command import backends, engine, outputs, record
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 
 from . import stand_in
@@ -40,7 +40,7 @@ def made(command, monkeypatch):
 
         yield backends.Backend(transcribe, check_running, 4, args.model or "default")
 
-    monkeypatch.setattr(backends, "own_engine", own_engine)
+    monkeypatch.setattr(engine, "connect", own_engine)
     stand_in.record("in/talk.wav")
     return made
 

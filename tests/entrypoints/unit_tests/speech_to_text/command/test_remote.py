@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from vllm.entrypoints.speech_to_text.command import arguments, jobs, outputs, remote
+from vllm.entrypoints.speech_to_text.command import jobs, outputs, remote
 
 from . import stand_in
 
@@ -89,16 +89,14 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def mock(command, monkeypatch):
+def mock(command):
     """`faults` has, for each kind of request, what happens to the next few."""
-    # It builds vLLM's whole parser, which would take most of each test's time.
-    monkeypatch.setattr(arguments, "get_engine_flags", lambda args: [])
     stand_in.record("in/talk.wav")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.has_store, server.jobs, server.waiting, server.pause = True, {}, 0, 0
         server.seen, server.faults = defaultdict(list), defaultdict(list)
         server.closing = threading.Event()
-        url = f"http://127.0.0.1:{server.server_port}"
+        server.url = url = f"http://127.0.0.1:{server.server_port}"
         server.run = lambda flags="": command(f"in -o out --url {url} {flags}")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -211,3 +209,13 @@ def test_a_stream_is_saved_with_its_language_and_its_recording(mock):
     saved = json.loads(Path("out/talk.json").read_text())
     assert (saved["language"], saved["recording"]["path"]) == ("de", "../in/talk.wav")
     assert "type" not in saved and "duration" not in saved["segments"][0]
+
+
+@pytest.mark.parametrize("kind", ["models", "submit", "stream"])
+def test_a_refusal_is_told_in_the_servers_words(mock, kind):
+    mock.has_store = kind != "stream"
+    body = {"error": {"message": "The key is wrong."}}
+    mock.faults[kind] = [lambda handler: handler.send(401, body)]
+    ran = mock.run()
+    outcome = "stopped" if kind == "models" else "failed"
+    assert ran.status == 1 and f"{outcome}: The key is wrong.\n" in ran.err

@@ -16,7 +16,9 @@ from vllm.entrypoints.speech_to_text.segments.adapters.whisper import (
     WhisperParser,
 )
 from vllm.entrypoints.speech_to_text.segments.audio.windows import Window
-from vllm.entrypoints.speech_to_text.segments.options import TranscriptionOptions
+from vllm.entrypoints.speech_to_text.segments.decoding.options import (
+    TranscriptionOptions,
+)
 from vllm.entrypoints.speech_to_text.segments.passes.adapter import Impression
 from vllm.entrypoints.speech_to_text.segments.passes.recovery import WindowDecoder
 from vllm.entrypoints.speech_to_text.segments.passes.untimed import UntimedDecoder

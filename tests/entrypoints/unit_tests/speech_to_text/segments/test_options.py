@@ -13,10 +13,12 @@ from vllm.entrypoints.speech_to_text.segments.audio.recording import (
     Recording,
     SamplesFile,
 )
+from vllm.entrypoints.speech_to_text.segments.decoding.options import (
+    TranscriptionOptions,
+)
 from vllm.entrypoints.speech_to_text.segments.options import (
     PlainOptions,
     RecordingOptions,
-    TranscriptionOptions,
 )
 from vllm.entrypoints.speech_to_text.segments.server.request import get_options
 from vllm.entrypoints.speech_to_text.segments.server.selection import _WithoutAdapter

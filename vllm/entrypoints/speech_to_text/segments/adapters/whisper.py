@@ -22,8 +22,8 @@ from vllm.inputs import PromptType
 from vllm.sampling_params import SamplingParams
 
 from ..decoding.engine import Engine
+from ..decoding.options import TranscriptionOptions
 from ..decoding.parser import SegmentParser, Word
-from ..options import TranscriptionOptions
 from ..passes.adapter import Impression, PassAdapter
 from ..passes.source import PassSource
 from ..transcript.segment import Segment

@@ -21,12 +21,13 @@ from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_limits import AudioLimits
 
 from ..audio.windows import Window
-from ..options import MIN_WINDOW_S, TranscriptionOptions
+from ..options import MIN_WINDOW_S
 from ..speakers.linking import PassEnd
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment, TextDelta
 from .budget import TokenBudget
 from .engine import Engine
+from .options import TranscriptionOptions
 
 _WINDOW_S = 300
 # A default window takes this much of a pass, which leaves room for dense speech.

@@ -11,8 +11,8 @@ import regex as re
 from pydantic import ValidationError
 
 from ..options import StyleOptions, refusal
+from ..transcript.even_times import even_word_times
 from ..transcript.segment import Segment
-from ..transcript.word_times import estimate_word_times
 from ..transcript.words import columns, printable, split_words
 from .cue_layout import MAX_CUE_MS, MIN_CUE_MS, CueWord, Layout, fit_words
 
@@ -154,7 +154,7 @@ def _cue_words(turn: _Turn) -> list[CueWord]:
         timed = segment.words
     else:
         segment = Segment(turn.start / 1000, turn.end / 1000, None, segment.text)
-        timed = estimate_word_times(segment, np.empty(0, np.float32), 16_000)
+        timed = even_word_times(segment)
     times = np.interp(
         np.maximum.accumulate([t for word in timed for t in (word.start, word.end)]),
         (segment.start, segment.end),

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ...transcription.protocol import TranscriptionUsageAudio
 from ..transcript.gaps import has_end
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import ScoredToken, Segment
 from .protocol import (
-    DiarizedResponse,
     DiarizedSegment,
+    DiarizedTranscript,
+    DurationUsage,
     SpeakerWord,
     TokenLogprob,
     TranscriptionGap,
@@ -41,10 +41,10 @@ def logprobs(tokens: Sequence[ScoredToken]) -> list[TokenLogprob]:
     ]
 
 
-def usage(result: TranscriptionResult) -> TranscriptionUsageAudio:
+def usage(result: TranscriptionResult) -> DurationUsage:
     seconds = result.transcribed_seconds or result.duration
     # Rounded first, as the difference of two times may be a little over a whole number.
-    return TranscriptionUsageAudio(seconds=math.ceil(round(seconds, 6)))
+    return DurationUsage(seconds=math.ceil(round(seconds, 6)))
 
 
 def gaps(result: TranscriptionResult) -> list[TranscriptionGap]:
@@ -88,8 +88,8 @@ def outcome(
 
 def to_diarized(
     result: TranscriptionResult, has_words: bool, has_logprobs: bool
-) -> DiarizedResponse:
-    return DiarizedResponse(
+) -> DiarizedTranscript:
+    return DiarizedTranscript(
         duration=result.duration,
         segments=[diarized_segment(*s) for s in enumerate(result.segments)],
         usage=usage(result),

@@ -1,18 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The fields of a `diarized_json` answer, which is also the saved transcript."""
+"""The fields of a `diarized_json` answer, which is also the saved transcript.
+
+They include OpenAI's fields, so that a transcript opens without importing the server.
+"""
 
 from typing import Any, Literal
 
-from pydantic import Field
-
-from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
-
-from ...transcription.protocol import (
-    TranscriptionDiarizedSegment,
-    TranscriptionResponseDiarized,
-    TranscriptionWord,
-)
+from pydantic import BaseModel, Field
 
 
 def optional(description: str) -> Any:
@@ -20,14 +15,14 @@ def optional(description: str) -> Any:
     return Field(default=None, exclude_if=lambda v: v is None, description=description)
 
 
-class TranscriptionWarning(OpenAIBaseModel):
+class TranscriptionWarning(BaseModel):
     code: str
     message: str
     start: float | None = optional("Where in the recording it begins to apply.")
     end: float | None = optional("Where it stops applying.")
 
 
-class OnChannel(OpenAIBaseModel):
+class OnChannel(BaseModel):
     channel: int | None = optional("With `multichannel`, counted from 0.")
 
 
@@ -36,23 +31,38 @@ class TranscriptionGap(OnChannel):
     end: float | None = optional("Left out if it is not known how much is missing.")
 
 
-class SpeakerWord(OnChannel, TranscriptionWord):
+class _OpenAIWord(BaseModel):
+    end: float
+    start: float
+    word: str
+
+
+class SpeakerWord(OnChannel, _OpenAIWord):
     speaker: str | None
     estimated: bool = Field(description="False if an aligner gave the times.")
     probability: float | None = optional("With `include[]=logprobs`.")
 
 
-class TokenLogprob(OpenAIBaseModel):
+class TokenLogprob(BaseModel):
     token: str
     logprob: float
     bytes: list[int]
 
 
-class WithLogprobs(OpenAIBaseModel):
+class WithLogprobs(BaseModel):
     logprobs: list[TokenLogprob] | None = optional("With `include[]=logprobs`.")
 
 
-class DiarizedSegment(OnChannel, TranscriptionDiarizedSegment):
+class _OpenAISegment(BaseModel):
+    type: Literal["transcript.text.segment"] = "transcript.text.segment"
+    id: str
+    start: float
+    end: float
+    text: str
+    speaker: str
+
+
+class DiarizedSegment(OnChannel, _OpenAISegment):
     pass
 
 
@@ -70,8 +80,20 @@ class TranscriptOutcome(WithLogprobs):
     )
 
 
-class DiarizedResponse(TranscriptOutcome, TranscriptionResponseDiarized):
-    segments: list[DiarizedSegment]  # type: ignore[assignment]
+class DurationUsage(BaseModel):
+    type: Literal["duration"] = "duration"
+    seconds: int
+
+
+class _OpenAITranscript(BaseModel):
+    task: Literal["transcribe"] = "transcribe"
+    duration: float
+    text: str
+    segments: list[DiarizedSegment]
+    usage: DurationUsage
+
+
+class DiarizedTranscript(TranscriptOutcome, _OpenAITranscript):
     language: str | None = optional("That of the request, or the detected one.")
     known_speaker_names: list[str] | None = optional("Those of the request.")
     format_version: int | None = optional("With words, which make it a file to keep.")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.utils.audio_warning import AudioWarning
 
 from ..transcript.gaps import make_gap
 from ..transcript.retiming import StoredWord

@@ -21,6 +21,7 @@ from vllm.model_executor.models.interfaces_live import (
 from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ..audio.windows import Window
+from ..decoding.options import TranscriptionOptions
 from ..decoding.source import (
     MESSAGES,
     Decode,
@@ -28,7 +29,6 @@ from ..decoding.source import (
     SegmentSource,
     WindowEvents,
 )
-from ..options import TranscriptionOptions
 from ..transcript.segment import Segment
 from .cutter import LiveWindow
 from .scores import LiveScorer

@@ -18,8 +18,8 @@ from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from ..decoding.engine import Engine
+from ..decoding.options import TranscriptionOptions
 from ..decoding.parser import SegmentParser
-from ..options import TranscriptionOptions
 from ..transcript.language import language_code
 from ..transcript.segment import Segment
 

@@ -12,12 +12,12 @@ from vllm.config import VllmConfig
 from vllm.v1.worker.gpu.spec_decode.prediction.config import uses_predictions
 
 from ..decoding.metrics import get_metrics
+from ..decoding.options import TranscriptionOptions
 from ..decoding.source import (
     Decode,
     RecordingTask,
     SegmentSource,
 )
-from ..options import TranscriptionOptions
 from .adapter import PassAdapter
 from .drafts import Drafter, DraftingAdapter, Drafts
 from .prediction import read_prediction

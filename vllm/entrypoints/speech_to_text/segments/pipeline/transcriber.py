@@ -23,8 +23,9 @@ from ..audio.recording import Recording
 from ..decoding.budget import TokenBudget
 from ..decoding.engine import Engine
 from ..decoding.metrics import get_metrics
+from ..decoding.options import TranscriptionOptions
 from ..decoding.source import RecordingTask, WindowPlan
-from ..options import MIN_WINDOW_S, TranscriptionOptions
+from ..options import MIN_WINDOW_S
 from ..speakers.ids import SpeakerIds
 from ..speakers.linking import SpeakerLinker
 from ..speakers.loading import load_voice_model

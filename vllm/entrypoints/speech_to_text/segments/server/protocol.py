@@ -10,6 +10,7 @@ from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
 from ...transcription.protocol import (
     TranscriptionResponse,
+    TranscriptionResponseDiarized,
     TranscriptionResponseStreamChoice,
     TranscriptionResponseVariant,
     TranscriptionResponseVerbose,
@@ -21,8 +22,8 @@ from ...transcription.protocol import (
     TranscriptionUsageTokens,
 )
 from ..formats.protocol import (
-    DiarizedResponse,
     DiarizedSegment,
+    DiarizedTranscript,
     OnChannel,
     SpeakerWord,
     TranscriptOutcome,
@@ -43,6 +44,10 @@ class VerboseResponse(TranscriptOutcome, TranscriptionResponseVerbose):  # type:
     segments: list[VerboseSegment] | None = None  # type: ignore[assignment]
     words: list[SpeakerWord] | None = None  # type: ignore[assignment]
     usage: TranscriptionUsageAudio
+
+
+class DiarizedResponse(DiarizedTranscript, TranscriptionResponseDiarized):  # type: ignore[misc]
+    pass
 
 
 class TokenUsage(TranscriptionUsageTokens):

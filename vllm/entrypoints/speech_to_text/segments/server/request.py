@@ -11,14 +11,10 @@ from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ...transcription.protocol import TranscriptionRequest
 from ...transcription.segment_fields import SegmentRequestFields
+from ..decoding.options import TranscriptionOptions
 from ..decoding.source import SegmentSource
 from ..formats.cues import CueStyle
-from ..options import (
-    MAX_NAME_CHARACTERS,
-    PlainOptions,
-    StyleOptions,
-    TranscriptionOptions,
-)
+from ..options import MAX_NAME_CHARACTERS, PlainOptions, StyleOptions
 
 _STREAMED_FORMATS = ("json", "text", "diarized_json", "srt", "vtt")
 _SUBTITLE_FORMATS = ("srt", "vtt")

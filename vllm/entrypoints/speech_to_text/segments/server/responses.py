@@ -15,7 +15,13 @@ from ..formats.paragraphs import to_paragraphs
 from ..formats.subtitles import to_srt, to_vtt
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment
-from .protocol import SegmentResponse, TextResponse, VerboseResponse, VerboseSegment
+from .protocol import (
+    DiarizedResponse,
+    SegmentResponse,
+    TextResponse,
+    VerboseResponse,
+    VerboseSegment,
+)
 from .request import get_cue_style, wants_paragraphs
 
 # The formats whose HTTP body is the answer's `text` alone.
@@ -67,9 +73,10 @@ def create_full_response(
     segments = result.segments
     if request.response_format == "diarized_json":
         has_words = "word" in request.timestamp_granularities
-        return to_diarized(result, has_words, bool(request.include))
+        transcript = to_diarized(result, has_words, bool(request.include))
+        return DiarizedResponse(**dict(transcript))
     fields = outcome_fields(request, result)
-    fields["usage"] = usage(result)
+    fields["usage"] = usage(result).model_dump()
     match request.response_format:
         case "verbose_json":
             if set(request.timestamp_granularities) != {"word"}:

@@ -5,7 +5,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.utils.audio_warning import AudioWarning
 
 from .gaps import GAP_REASONS, SHORTEST_HOLE_S, covers, gap_of, has_end, make_gap
 from .segment import FinishReason, Segment

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import regex as re
 
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.utils.audio_warning import AudioWarning
 
 from .segment import GAP_TEXT, FinishReason, ScoredToken, Segment, TimedWord
 

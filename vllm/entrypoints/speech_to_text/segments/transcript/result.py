@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import regex as re
 
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.utils.audio_warning import AudioWarning
 
 from .gaps import comes_before, covers, gap_of, has_end, join_gaps, with_parts
 from .language import language_code

@@ -8,12 +8,10 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-import numpy as np
-
+from .even_times import spread_evenly
 from .segment import Segment, TimedWord
 from .shifts import ROUNDING_S, ShiftFinder
 from .word_diff import same_words, word_key
-from .word_times import spread_words
 from .words import split_words
 
 # New words get at least this much time each, from their neighbours if need be.
@@ -109,7 +107,7 @@ def _divided_anew(old: Sequence[TimedWord], texts: list[str]) -> Iterator[TimedW
 
 
 def _spread(words: Sequence[TimedWord], start: float, end: float) -> list[TimedWord]:
-    times = spread_words([word.text for word in words], np.empty((0, 2)), start, end)
+    times = spread_evenly([word.text for word in words], start, end)
     return [
         replace(word, start=first, end=last, estimated=True)
         for word, (first, last) in zip(words, times.round(3).clip(start, end).tolist())
