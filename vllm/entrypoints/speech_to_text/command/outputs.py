@@ -13,13 +13,10 @@ import tempfile
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock
-
-from ..segments.names import KEPT, get_names, is_transcript
+from ..segments.names import get_names, is_transcript
 from ..segments.saved import FORMATS, SavedTranscript, write_whole
 from ..segments.transcript.segment import GAP_TEXT
 from .inputs import Input
@@ -39,9 +36,10 @@ from .record import (
     WrittenFile,
     hash_file,
     load_record,
+    lock_folder,
     save_record,
 )
-from .stems import shorten
+from .stems import find_kept_base
 
 # These choose what is transcribed, so to leave one out is to ask for something else.
 _EXTENT = {"start", "end", "audio_track", "multichannel", "max_completion_tokens"}
@@ -100,15 +98,11 @@ class Outputs:
             self._note_origin()
             if not stored or asdict(stored) != asdict(record):
                 # A finished folder may be read-only.
-                with suppress(OSError), self._lock():
+                with suppress(OSError), lock_folder(self.base.parent):
                     save_record(self.base, record)
 
     def _path(self, format: str) -> Path:
         return Path(f"{self.base}.{format}")
-
-    def _lock(self) -> FileLock:
-        """Another command may be writing to the same folder."""
-        return FileLock(self.base.parent / RECORDS / "lock")
 
     def _load_record(self) -> OutputRecord | None:
         """It counts only for the files that are still there."""
@@ -331,11 +325,7 @@ class Outputs:
 
     def _keep(self, formats: list[str]) -> None:
         """Give these files a name that nothing has yet."""
-        for number in count(1):
-            ending = f"{KEPT}{number}"
-            base = shorten(str(self.base), f"{ending}.json") + ending
-            if not any(os.path.lexists(f"{base}.{format}") for format in FORMATS):
-                break
+        base = find_kept_base(self.base)
         for format in formats:
             self._path(format).rename(f"{base}.{format}")
             self._say(f"its earlier {format} is now {os.path.relpath(base)}.{format}.")
@@ -358,7 +348,7 @@ class Outputs:
         # Transcribing is costly, and may not give the same words twice.
         keeps_all = is_other or (model is not None and not wanted.overwrite)
 
-        with self._lock():
+        with lock_folder(self.base.parent):
             stale = []
             for format in (f for f in self._due if self._path(f).exists()):
                 earlier = record.outputs.get(format)

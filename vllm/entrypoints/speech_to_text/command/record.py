@@ -13,12 +13,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from filelock import FileLock
 from pydantic import TypeAdapter
 
 from ..segments.saved import write_whole
 
 RECORDS = ".vllm-transcribe"
 RECORD_VERSION = 1
+
+
+def lock_folder(folder: Path) -> FileLock:
+    """Held by whoever writes outputs there: a command, or the example page."""
+    return FileLock(folder / RECORDS / "lock")
 
 
 def hash_file(path: Path) -> str:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 
+from ..segments.names import KEPT
 from ..segments.saved import FORMATS
 from .inputs import Input
 from .progress import say
@@ -25,6 +26,17 @@ def shorten(stem: str, ending: str = ".json") -> str:
         return stem
     mark = f"~{hashlib.sha256(data).hexdigest()[:8]}"
     return os.path.join(folder, data[: room - len(mark)].decode(errors="ignore") + mark)
+
+
+def find_kept_base(base: Path) -> str:
+    """A name for the earlier outputs of `base`, which no format has yet."""
+    endings = (f"{KEPT}{number}" for number in count(1))
+    bases = (shorten(str(base), f"{ending}.json") + ending for ending in endings)
+    return next(
+        kept
+        for kept in bases
+        if not any(os.path.lexists(f"{kept}.{format}") for format in FORMATS)
+    )
 
 
 def _stem(file: Input, name: str) -> str:
