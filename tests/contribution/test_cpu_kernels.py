@@ -7,8 +7,8 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-
 from tests.kernels.attention.test_cpu_attn import varlen_with_paged_kv
+
 from vllm.model_executor.layers.utils import dispatch_cpu_unquantized_gemm
 from vllm.platforms.cpu_baseline import IS_BASELINE_BUILD, select_isa
 
@@ -56,6 +56,9 @@ def assert_rounded_once(actual, expected):
         (64, 64, False, [1, 13]),
         # A last block of columns that is not full.
         (64 * 67, 64, True, [2, 12]),
+        # Outputs that are no multiple of the kernels', as in Whisper's head.
+        (153, 64, True, [1, 12]),
+        (65, 64, False, [3]),
         # The real decoder's widths, whose inputs take several blocks.
         (128, 3584, True, [1, 4, 12, 50]),
         (64, 18944, False, [1, 12, 50]),
@@ -95,6 +98,17 @@ def test_input_may_be_batched_and_strided(isa, packed):
     assert_rounded_once(run(layer, x), formula(x))
 
 
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("rows", [(0,), (), (1,), (7,), (3, 2)])
+def test_float32_goes_through_onednn(isa, bias, rows):
+    layer, formula = make_layer(153, 70, True, bias, torch.float32)
+    x = torch.randn(*rows, 200)[..., 1:71]
+    with torch.profiler.profile() as profile:
+        actual = run(layer, x)
+    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
+    torch.testing.assert_close(actual, formula(x))
+
+
 def test_packed_weight_is_the_only_copy(isa):
     layer = torch.nn.Linear(64, 64, dtype=torch.bfloat16)
     original = weakref.ref(layer.weight.untyped_storage())
@@ -115,10 +129,10 @@ def test_kept_weight_is_read_where_it_is(isa):
     ("isa", "outputs", "inputs", "dtype"),
     [
         ("torch", 64, 64, torch.bfloat16),
-        ("avx2", 96, 64, torch.bfloat16),
-        ("avx2", 64, 33, torch.bfloat16),
+        ("torch", 64, 64, torch.float32),
+        ("avx2", 32, 64, torch.bfloat16),
+        ("avx2", 64, 65, torch.bfloat16),
         ("avx2", 64, 64, torch.float16),
-        ("avx2", 64, 64, torch.float32),
     ],
     indirect=["isa"],
 )
