@@ -72,12 +72,13 @@ class Engine:
 
 class Whisper(WhisperAdapter):
     def __init__(self, has_speech=True):
-        self.has_speech = has_speech
+        self.has_speech, self.listened = has_speech, []
 
     def make_prompt(self, audio, options=None):
         return len(audio) / RATE
 
     async def listen(self, engine, audio):
+        self.listened.append(len(audio) / RATE)
         return Impression("en", 1, self.has_speech)
 
 
@@ -148,8 +149,10 @@ async def test_a_window_that_whisper_fails_on_is_heard_in_parts(failed):
 
 async def test_words_that_are_too_few_for_their_speech_are_heard_in_parts():
     first, second = " The sentence that was skipped.", " The one that was written."
-    segments, _, heard = await transcribe(Whisper(), 8, second, first, second)
+    adapter = Whisper()
+    segments, _, heard = await transcribe(adapter, 8, second, first, second)
     assert [s.text for s in segments] == [first.strip(), second.strip()]
+    assert adapter.listened == heard
     assert heard[0] == sum(heard[1:]) == 8
 
 

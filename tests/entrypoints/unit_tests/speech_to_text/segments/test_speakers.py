@@ -201,6 +201,8 @@ def sentence(start, end):
         ({}, [(0, "0"), (4, "1"), (8, None), (9, "0")]),
         ({"known": "b"}, [(0, "0"), (4, "B"), (8, None), (9, "0")]),
         ({"most": 1}, [(0, "0"), (8, None), (9, "0")]),
+        ({"most": 1, "known": "a"}, [(0, "A"), (8, None), (9, "A")]),
+        ({"most": 1, "has_model": False}, [(0, "0"), (8, None), (9, "0")]),
         ({"has_model": False}, [(0, None), (8, None), (9, None)]),
     ],
 )
@@ -211,7 +213,9 @@ async def test_an_unnamed_segment_is_split_where_the_voice_changes(settings, exp
     turns = [s for s, _ in await recording.link(said, Window(audio, RATE))]
     assert [(turn.start, turn.speaker) for turn in turns] == expected
     assert " ".join(t.text for t in turns) == " ".join(s.text for s in said)
-    assert len(recording.result.warnings) == ("has_model" in settings)
+    assert len(recording.result.warnings) == (settings == {"has_model": False})
+    if settings == {"most": 1}:
+        assert not recording.heard
 
 
 def test_pieces_have_no_pauses_and_nobody_talks_over_them():

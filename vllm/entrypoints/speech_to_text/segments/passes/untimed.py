@@ -13,6 +13,7 @@ from ..decoding.source import PassEnd, RecordingTask, WindowEvents
 from ..transcript.segment import Segment
 from ..transcript.splitting import split_sentences
 from ..transcript.words import spoken_length
+from .adapter import Impression
 from .one_pass import TranscriptionPass
 from .recovery import PassOutcome, WindowDecoder
 
@@ -47,6 +48,7 @@ class UntimedDecoder(WindowDecoder):
     task: RecordingTask
     _certainty: float = 0
     _listening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _heard: dict[tuple[object, ...], Impression] = field(default_factory=dict)
 
     async def transcribe(
         self, window: Window, carried: Segment | None = None
@@ -62,11 +64,17 @@ class UntimedDecoder(WindowDecoder):
                 yield segment
         yield PassEnd()
 
+    async def _listen(self, window: Window) -> Impression:
+        """It takes a pass of the encoder, so a window is asked about only once."""
+        if (key := (window.channel, window.start, window.end)) not in self._heard:
+            self._heard[key] = await self.adapter.listen(self.engine, window.audio)
+        return self._heard[key]
+
     async def _find_language(self, window: Window) -> str | None:
         """A recording may open with music or noise, in which no language is heard."""
         async with self._listening:
             if not self.task.options.language and self._certainty < _CERTAIN:
-                heard = await self.adapter.listen(self.engine, window.audio)
+                heard = await self._listen(window)
                 if heard.certainty >= self._certainty:
                     self.result.language, self._certainty, _ = heard
             return self.result.language
@@ -89,7 +97,7 @@ class UntimedDecoder(WindowDecoder):
         reason = outcome.finish_reason
         is_short = bool(said) and len(said[0].text) < _DOUBTFUL_CHARACTERS
         if (is_short and not is_skipped) or reason == "repetition":
-            heard = await self.adapter.listen(self.engine, window.audio)
+            heard = await self._listen(window)
             if not heard.has_speech:
                 return []
         if reason != "stop":
@@ -119,8 +127,7 @@ class UntimedDecoder(WindowDecoder):
         return (
             window.duration > _SHORTEST_S
             and spoken_length(timed.text) < _SLOWEST_LETTERS_PER_SECOND * seconds
-            and (await self.adapter.listen(self.engine, window.audio)).certainty
-            >= _CERTAIN
+            and (await self._listen(window)).certainty >= _CERTAIN
         )
 
     async def _decode_skipped(
@@ -138,7 +145,7 @@ class UntimedDecoder(WindowDecoder):
                 window.audio
             ):
                 continue
-            heard = await self.adapter.listen(self.engine, pause.audio)
+            heard = await self._listen(pause)
             if heard.certainty >= _CERTAIN:
                 more = await self._decode(pause, language, is_skipped=True)
                 found += [s for s in more if not _is_in(s, sentences)]

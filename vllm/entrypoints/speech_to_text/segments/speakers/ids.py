@@ -46,6 +46,15 @@ class SpeakerIds:
         names = self._known_names if self.room(channel) > 0 else ()
         return self.claimed(channel) + [n for n in names if n not in self._channels]
 
+    def only(self, channel: int | None) -> str | None:
+        """The id of all the channel's speech, if it can have no other."""
+        claimed = self.claimed(channel)
+        if len(claimed) + self.room(channel) > 1:
+            return None
+        if claimed:
+            return claimed[0]
+        return None if self.allowed(channel) else self.claim_new(channel)
+
     def is_free(self, id: str) -> bool:
         return id not in self._known_names and id not in self._channels
 

@@ -16,7 +16,7 @@ from .ids import SpeakerIds
 from .loading import SETTING
 from .roster import Roster
 from .speech import choose_pieces, pieces_of_one
-from .turns import find_turns
+from .turns import find_turns, is_spoken
 
 # A long pass does not keep a speaker waiting for its end, but only for this much more
 # audio, unless they have said too little by then.
@@ -78,7 +78,9 @@ class SpeakerLinker:
 
     async def _label(self, events: _Events, window: Window) -> _Named:
         segments = [event async for event in events if isinstance(event, Segment)]
-        if segments and self._roster:
+        if any(map(is_spoken, segments)) and (id := self._ids.only(window.channel)):
+            segments = [replace(s, speaker=id) if is_spoken(s) else s for s in segments]
+        elif segments and self._roster:
             segments = await find_turns(segments, window, self._roster)
         elif segments:
             self._warn(_NOT_LINKED)

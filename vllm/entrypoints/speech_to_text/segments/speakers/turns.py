@@ -40,7 +40,7 @@ async def find_turns(
 
     Their words must have times.
     """
-    if not (spoken := list(filter(_is_spoken, segments))):
+    if not (spoken := list(filter(is_spoken, segments))):
         return list(segments)
     pieces = [piece for segment in spoken for piece in _cut(segment, window)]
     vectors = await roster.embed(pieces)
@@ -48,7 +48,7 @@ async def find_turns(
     ids = await roster.identify(voices, window.channel, are_distinct=False)
     speakers, turns = (ids[own] for own in path), []
     for segment in segments:
-        if not _is_spoken(segment):
+        if not is_spoken(segment):
             turns.append(segment)
             continue
         said_by = [next(speakers) for _ in segment.words]
@@ -58,7 +58,7 @@ async def find_turns(
     return turns
 
 
-def _is_spoken(segment: Segment) -> bool:
+def is_spoken(segment: Segment) -> bool:
     return bool(segment.words) and not _SOUND.fullmatch(segment.text)
 
 
