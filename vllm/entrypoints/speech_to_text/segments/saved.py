@@ -4,8 +4,10 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +22,7 @@ from .formats.paragraphs import to_paragraphs
 from .formats.recording_file import RecordingFile
 from .formats.saved_file import SavedFile
 from .formats.subtitles import to_srt, to_vtt
+from .formats.table import to_csv
 from .transcript.gap_edits import (
     as_gap,
     finish_reason_of,
@@ -27,11 +30,16 @@ from .transcript.gap_edits import (
     unmarked_gaps,
 )
 from .transcript.gaps import gap_of, with_parts
+from .transcript.glossary import Glossary
+from .transcript.phrases import Match, PhraseFinder
+from .transcript.redaction import Redaction, RedactionReport
+from .transcript.replacing import in_its_place, replace_matches
 from .transcript.result import TranscriptionResult
 from .transcript.retiming import attach_words
 from .transcript.scores import tokens_between
 from .transcript.segment import GAP_TEXT, ScoredToken, Segment
-from .transcript.words import CONTROL_CHARACTER
+from .transcript.splitting import split_at
+from .transcript.words import CONTROL_CHARACTER, printable
 
 _logger = init_logger(__name__)
 
@@ -58,17 +66,20 @@ def _read_segments(file: SavedFile) -> list[Segment]:
 
 def _with_tokens(transcript: TranscriptionResult) -> list[Segment]:
     """The segments, each with its part of the transcript's tokens."""
-    tokens, segments, position, first = transcript.tokens, [], 0, 0
-    ends = list(accumulate(len(token.text) for token in tokens))
+    tokens, segments, position = transcript.tokens, [], 0
+    starts = list(accumulate((len(token.text) for token in tokens), initial=0))
     # Each of `text_parts` is one segment's text, after its separator.
     for segment, part in zip(transcript.segments, transcript.text_parts):
         position += len(part)
-        stop = bisect_left(ends, position) + 1
+        start = position - len(segment.text)
+        # If a segment was split by hand, one token may lie in both parts.
+        first = max(0, bisect_left(starts, start) - 1)
         own = tokens_between(
-            tokens[first:stop], len(part) - len(segment.text), len(part)
+            tokens[first : bisect_left(starts, position)],
+            start - starts[first],
+            position - starts[first],
         )
         segments.append(replace(segment, tokens=tuple(own)))
-        first = stop
     return segments
 
 
@@ -98,11 +109,11 @@ def _joined(
     return with_gaps
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: bytes | str) -> None:
     """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 @dataclass
@@ -185,6 +196,76 @@ class SavedTranscript(TranscriptionResult):
             self, segments=segments, known_speaker_names=list(dict.fromkeys(known))
         )
 
+    def _with_segments(self, segments: Iterable[Segment]) -> Self:
+        joined = TranscriptionResult(self.language)
+        for segment in segments:
+            joined.add(segment)
+        return replace(
+            self,
+            segments=joined.segments,
+            text_parts=joined.text_parts,
+            tokens=joined.tokens,
+        )
+
+    def find(self, phrase: str, match_case: bool = False) -> list[Match]:
+        """Where a word or a phrase stands as whole words, in order."""
+        return PhraseFinder([phrase], match_case).find(self.segments)
+
+    def replace_matches(self, matches: Iterable[Match], new: str) -> Self:
+        """A copy with `new` in the place of these of `find`'s matches."""
+        new = printable(new)
+        changes = ((m, in_its_place(self.segments, m, new)) for m in matches)
+        return self._with_segments(replace_matches(self.segments, changes))
+
+    def replace(self, old: str, new: str, match_case: bool = False) -> Self:
+        """A copy with `new` wherever `find` has `old`. It takes the old words' time."""
+        return self.replace_matches(self.find(old, match_case), new)
+
+    def split(self, index: int, offset: int) -> Self:
+        """A copy in which a segment is cut in two before a character of its text."""
+        segments = list(self.segments)
+        parts = split_at(segments[index], offset)
+        segments[index : index + 1 or None] = parts
+        return self._with_segments(segments)
+
+    def correct(
+        self, glossary: Glossary, done: Collection[str] = ()
+    ) -> tuple[Self, dict[str, int]]:
+        """A copy with the glossary's corrections, and how often each was made. The
+        wrong texts in `done` are not looked for."""
+        segments, counts = glossary.apply(self.segments, done)
+        return self._with_segments(segments) if any(counts.values()) else self, counts
+
+    @property
+    def is_redacted(self) -> bool:
+        return self.own_fields.get("redacted") is True
+
+    def redact(self, redaction: Redaction) -> tuple[Self, RedactionReport]:
+        """A copy with labels for the listed names, and without its `recording`."""
+        found = Counter(dict.fromkeys(redaction.labels, 0))
+        redact = partial(redaction.apply_to_value, found=found)
+        names = redaction.apply_to_speakers(self.speakers, found)
+        segments = [
+            replace(segment, speaker=names.get(segment.speaker or ""))
+            for segment in redaction.apply(self.segments, found)
+        ]
+        copy = replace(
+            self._with_segments(segments),
+            language=redact(self.language),
+            # The others were only looked for, and are no part of this recording.
+            known_speaker_names=[
+                names[name] for name in self.known_speaker_names if name in names
+            ],
+            _warnings=[
+                replace(w, code=redact(w.code), message=redact(w.message))
+                for w in self._warnings
+            ],
+            recording=None,
+            own_fields=redact(self.own_fields) | {"redacted": True},
+        )
+        texts = [segment.text for segment in segments] + copy.speakers
+        return copy, RedactionReport(found, redaction.find_similar(texts))
+
     def to_dict(self, folder: Path | None = None) -> dict[str, Any]:
         """The `diarized_json` answer, with the recording and the user's own fields."""
         has_words = all(segment.words for segment in self.segments)
@@ -198,15 +279,18 @@ class SavedTranscript(TranscriptionResult):
             fields |= word.own_fields
         return answer | self.own_fields
 
+    def _make_style(self, style: dict[str, Any]) -> CueStyle:
+        style = {"language": self.language} | style
+        return CueStyle(**style, names=frozenset(self.known_speaker_names))
+
     def format(self, format: str, folder: Path | None = None, **style: Any) -> str:
-        """The transcript in one of `FORMATS`, as a server would write it.
+        """The text of one of `FORMATS`, as a server would write it.
 
         `folder` is where the file will lie, for the way from there to the recording.
         `style` takes `max_line_width`, `max_line_count`, `speaker_labels` and
         `language`.
         """
-        style = {"language": self.language} | style
-        cues = CueStyle(**style, names=frozenset(self.known_speaker_names))
+        cues = self._make_style(style)
         match format:
             case "json":
                 answer = replace(self, language=cues.language).to_dict(folder)
@@ -223,9 +307,38 @@ class SavedTranscript(TranscriptionResult):
                 return to_srt(self.segments, cues)
             case "vtt":
                 return to_vtt(self.segments, cues)
+            case "csv":
+                return to_csv(self.segments, cues)
+            case "docx":
+                raise ValueError("A docx is no text. Use `to_bytes` or `save`.")
         raise ValueError(f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
+
+    def to_bytes(
+        self,
+        format: str,
+        folder: Path | None = None,
+        title: str | None = None,
+        **style: Any,
+    ) -> bytes:
+        """The file in one of `FORMATS`. A docx has the `title`, or else the name of the
+        recording. The other arguments are those of `format`."""
+        if format == "docx":
+            from .formats.document import to_docx
+
+            if title is None:
+                title = self.recording.path.stem if self.recording else ""
+            return to_docx(self.segments, self._make_style(style), title)
+        # Without a byte order mark, Excel does not read a CSV file as UTF-8.
+        encoding = "utf-8-sig" if format == "csv" else "utf-8"
+        return self.format(format, folder, **style).encode(encoding)
 
     def save(self, path: Path | str, **style: Any) -> None:
         """Write the format that the path's extension names."""
         path = Path(path)
-        write_whole(path, self.format(path.suffix[1:].lower(), path.parent, **style))
+        saved = path if path.suffix.lower() == ".json" else path.with_suffix(".json")
+        if self.is_redacted and saved.exists() and not self.load(saved).is_redacted:
+            raise ValueError(
+                f"{saved} is not redacted, so a redacted copy needs another name or "
+                "another folder."
+            )
+        write_whole(path, self.to_bytes(path.suffix[1:].lower(), path.parent, **style))

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skip_global_cleanup
 START = """
 import sys
 
-for name in "av icu4py scipy soundfile soxr srt wcwidth webvtt".split():
+for name in "av docx icu4py scipy soundfile soxr srt wcwidth webvtt".split():
     sys.modules[name] = None
 
 from fastapi import FastAPI
