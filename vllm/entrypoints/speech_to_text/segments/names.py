@@ -149,6 +149,32 @@ def _encode(pieces: list[np.ndarray]) -> bytes:
     return file.getvalue()
 
 
+def _hear_alone(
+    transcript: SavedTranscript, recording: Path, speakers: Iterable[str]
+) -> dict[str, list[np.ndarray]]:
+    chosen = {name: _choose_pieces(transcript.segments, name) for name in speakers}
+    pieces = [piece for own in chosen.values() for piece in own]
+    audio = _read(recording, transcript, pieces) if pieces else {}
+    return {
+        name: _without_pauses([audio[piece] for piece in own if piece in audio])
+        for name, own in chosen.items()
+    }
+
+
+def cut_clips(sources: Iterable[tuple[Path, Path, Iterable[str]]]) -> dict[str, bytes]:
+    """A clip of each speaker who says enough, for a caller who has the recordings.
+
+    A source is a transcript, its recording, and the speakers to take from it.
+    """
+    heard = defaultdict[str, list[np.ndarray]](list)
+    for path, recording, speakers in sources:
+        if short := [s for s in speakers if _seconds(heard[s]) < _LONGEST_S]:
+            transcript = SavedTranscript.load(path)
+            for speaker, pieces in _hear_alone(transcript, recording, short).items():
+                heard[speaker] += pieces
+    return {s: _encode(own) for s, own in heard.items() if _seconds(own) >= _SHORTEST_S}
+
+
 def _list_files(given: Path) -> Iterator[Path]:
     if not given.is_dir():
         given.stat()
@@ -243,13 +269,7 @@ class NamedSpeakers:
             return {}
         transcript = self._load(path)
         recording = recording or self._find_by_name(path, transcript)
-        chosen = {name: _choose_pieces(transcript.segments, name) for name in names}
-        pieces = [piece for own in chosen.values() for piece in own]
-        audio = _read(recording, transcript, pieces) if pieces else {}
-        return {
-            name: _without_pauses([audio[piece] for piece in own if piece in audio])
-            for name, own in chosen.items()
-        }
+        return _hear_alone(transcript, recording, names)
 
     def cut_clips(self, given: Iterable[str] = ()) -> dict[str, bytes]:
         """A clip for each name that is not `given`, from as few recordings as will do.
