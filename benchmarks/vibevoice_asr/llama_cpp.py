@@ -20,7 +20,9 @@ from .harness.checkpoints import SMALL_ENCODER
 from .harness.sized import real_width
 from .rounds import THREADS, Results, Sample, Setup, take_turns
 
-_PROMPT_TOKENS, _SEQUENCES, _STEPS = 256, 12, 12
+_PROMPT_TOKENS, _SEQUENCES = 256, 12
+# Not all of ours are timed, as the sequences begin at different steps.
+_OUR_STEPS, _PEER_STEPS = 12, 4
 _PREFILL = f"prefill of {_PROMPT_TOKENS}"
 _OURS = "ours, BF16"
 _TYPES = (gguf.GGMLQuantizationType.BF16, gguf.GGMLQuantizationType.Q8_0)
@@ -74,8 +76,11 @@ def save_gguf(
 
 
 def _time_llama_cpp(program: Path, model: Path) -> Sample:
-    """Its own benchmark, which leaves out sampling and HTTP."""
-    sizes = f"-npp {_PROMPT_TOKENS} -ntg {_STEPS} -npl 1,{_SEQUENCES} -c 4096"
+    """Its own benchmark, which leaves out sampling and HTTP.
+
+    Its prefill skips most of the last layer, so a shallow model flatters it.
+    """
+    sizes = f"-npp {_PROMPT_TOKENS} -ntg {_PEER_STEPS} -npl 1,{_SEQUENCES} -c 4096"
     # With these, the sequences share one prompt, as ours do through the prefix cache.
     flags = f"{sizes} -pps --kv-unified -t {THREADS} --output-format jsonl"
     done = subprocess.run(
@@ -84,7 +89,7 @@ def _time_llama_cpp(program: Path, model: Path) -> Sample:
     if done.returncode:
         raise RuntimeError(f"{program} failed: {done.stderr[-2000:]}")
     runs = [json.loads(x) for x in done.stdout.splitlines() if x.startswith("{")]
-    steps = {f"step of {run['pl']}": run["t_tg"] / _STEPS for run in runs}
+    steps = {f"step of {run['pl']}": run["t_tg"] / _PEER_STEPS for run in runs}
     return {_PREFILL: min(run["t_pp"] for run in runs), **steps}
 
 
@@ -98,7 +103,7 @@ def _time_ours(setup: Setup, served: Served) -> Sample:
     sample = {_PREFILL: time.perf_counter() - start}
     for count in 1, _SEQUENCES:
         prompts = [[*prompt, i] for i in range(count)]
-        sample[f"step of {count}"] = served.step_seconds(prompts, _STEPS)
+        sample[f"step of {count}"] = served.step_seconds(prompts, _OUR_STEPS)
     return sample
 
 
@@ -125,8 +130,8 @@ def main() -> None:
         default=[Path("llama-batched-bench")],
         help="builds of llama-batched-bench; default: the one on PATH",
     )
-    add("--layers", type=int, default=4, help="all contenders are in memory at once")
-    add("--repeats", type=int, default=3)
+    add("--layers", type=int, default=8, help="all contenders are in memory at once")
+    add("--repeats", type=int, default=2)
     add("--output", type=Path, default=Path("build/benchmarks/decoder"))
     parser.set_defaults(small=False, dtype="bfloat16")
     args = parser.parse_args()
