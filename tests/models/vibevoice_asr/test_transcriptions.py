@@ -306,7 +306,8 @@ def test_tokens_add_up_to_the_text_through_escapes_and_retries(server, script):
 def test_docs_show_the_fields(server):
     schemas = httpx.get(f"{server.url}/openapi.json").json()["components"]["schemas"]
     asked = {"keywords[]", "known_speaker_names[]", "window_seconds", "max_line_width"}
-    assert asked <= schemas["TranscriptionRequest"]["properties"].keys()
+    asked |= {"file", "file_url", "metadata"}
+    assert asked <= schemas["TranscriptionForm"]["properties"].keys()
     for name in ("TextResponse", "VerboseResponse", "DiarizedResponse", "DoneEvent"):
         assert {"finish_reason", "warnings", "words"} <= set(
             schemas[name]["properties"]

@@ -130,13 +130,22 @@ def get_options(
     )
 
 
+def get_metadata_fields(request: TranscriptionRequest) -> dict[str, Any]:
+    """`metadata`, and `metadata[KEY]`, which is how OpenAI's clients send a pair."""
+    return {
+        name: value
+        for name, value in (request.model_extra or {}).items()
+        if name.partition("[")[0] == "metadata" and value is not None
+    }
+
+
 def get_added_fields(request: TranscriptionRequest) -> list[str]:
     """The fields that the request sets, and that vLLM's own handler would ignore."""
     return [
         name
         for name, field in SegmentRequestFields.model_fields.items()
         if getattr(request, name) != field.default
-    ]
+    ] + ["metadata"] * bool(get_metadata_fields(request))
 
 
 def is_plain(request: TranscriptionRequest, source: SegmentSource) -> bool:
@@ -183,4 +192,6 @@ def warn_of_unused_fields(request: TranscriptionRequest) -> list[AudioWarning]:
     message = f"These fields have no effect on this request: {', '.join(unused)}."
     if request.background:
         message += " Jobs need a server with VLLM_TRANSCRIPTION_STORE."
+    elif get_metadata_fields(request):
+        message += " Only a job keeps metadata: add background=true."
     return [AudioWarning("unused_fields", message)] if unused else []

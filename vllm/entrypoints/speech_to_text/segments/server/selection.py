@@ -4,6 +4,8 @@
 
 from typing import NoReturn
 
+from fastapi import Request, Response
+
 from vllm.config import ModelConfig
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.exceptions import VLLMValidationError
@@ -14,15 +16,22 @@ from ...transcription.serving import OpenAIServingTranscription
 from ...translation.serving import OpenAIServingTranslation
 from ..adapters import has_adapter
 from ..options import RecordingOptions, StyleOptions
+from .form import FetchingServing
 from .request import get_added_fields
 from .serving import SegmentServing
 
 # OpenAI's own fields are not here. Its clients send them to any model.
 _NEED_AN_ADAPTER = {*RecordingOptions.model_fields, *StyleOptions.model_fields}
-_NEED_AN_ADAPTER.add("background")
+_NEED_AN_ADAPTER |= {"background", "metadata"}
 
 
-class _WithoutAdapter(OpenAIServingTranscription):
+class _WithoutAdapter(FetchingServing):
+    async def respond(
+        self, request: TranscriptionRequest, raw_request: Request
+    ) -> Response:
+        await self.fetch_file(request)
+        return await super().respond(request, raw_request)
+
     async def _check_model(self, request: TranscriptionRequest) -> ErrorResponse | None:  # type: ignore[override]
         for name in get_added_fields(request):
             if name in _NEED_AN_ADAPTER:

@@ -24,7 +24,6 @@ from vllm.logger import init_logger
 from vllm.utils.mem_constants import MiB_bytes
 
 from ...transcription.protocol import TranscriptionRequest, TranscriptionResponseVariant
-from ...transcription.serving import OpenAIServingTranscription
 from ..decoding.engine import Engine
 from ..decoding.prefetch import Prefetched
 from ..pipeline.transcriber import Transcriber
@@ -32,6 +31,7 @@ from ..pipeline.transcription import Transcription
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment, TextDelta
 from .events import EventWriter
+from .form import FetchingServing
 from .request import OPENAI_MODELS, get_options, is_plain, warn_of_unused_fields
 from .responses import create_full_response, create_http_response
 
@@ -56,7 +56,7 @@ class _EventStream(StreamingResponse):
                 await self._exit_stack.aclose()
 
 
-class SegmentServing(OpenAIServingTranscription):
+class SegmentServing(FetchingServing):
     """Transcribes recordings of any length, with the same speakers throughout."""
 
     # Set while a server runs the jobs of a store.
@@ -93,14 +93,19 @@ class SegmentServing(OpenAIServingTranscription):
         return await super()._check_model(request)
 
     async def make_engine(
-        self, request: TranscriptionRequest, raw_request: Request | None, **options: Any
+        self,
+        request: TranscriptionRequest,
+        raw_request: Request | None,
+        default_id: str | None = None,
+        **options: Any,
     ) -> Engine:
         lora_request = self._maybe_get_adapters(request)
         trace_headers = None
         if raw_request:
             trace_headers = await self._get_trace_headers(raw_request.headers)
         # The client may choose the id, and it is logged.
-        request_id = f"{self.task_type}-{self._base_request_id(raw_request)}"
+        base_id = self._base_request_id(raw_request, default_id)
+        request_id = f"{self.task_type}-{base_id}"
         return Engine.of(
             self.engine_client,
             request_id.encode("unicode_escape").decode(),
@@ -236,6 +241,7 @@ class SegmentServing(OpenAIServingTranscription):
             return await self.accept_job(request, raw_request)
         if error := await self._check_model(request):
             return JSONResponse(error.model_dump(), error.error.code)
+        await self.fetch_file(request)
         if await self._goes_to_stock(request, request.file.file):
             await request.file.seek(0)
             return await super().respond(request, raw_request)
