@@ -12,19 +12,36 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
+import openai
 import pytest
+import regex as re
+from openai.pagination import SyncCursorPage
 
 from .audio import RATE, encode, sound
 from .scripted import SCRIPTS
 from .server import CPU_ENV, SMALL, serve
+from .web import serve_files
 
 FLAGS = (*SMALL, "--dtype=float32", "--served-model-name=m", "--max-num-seqs=4")
 ROUTE = "/v1/audio/transcriptions"
-KEY, OTHER_KEY = "first-secret", "second-secret"
+KEY, OTHER_KEY, LISTING_KEY = "first-secret", "second-secret", "third-secret"
 CLIP = encode(sound(3 * RATE))
 MINUTE = encode(sound(60 * RATE))
 # The model answers this at such length that a job is still running when it is wanted.
 SLOW = {"file": encode(sound(600 * RATE)), "prompt": SCRIPTS["never ending"][0]}
+
+
+ROUTES_OF_A_JOB = (
+    ("GET", ""),
+    ("GET", "/content"),
+    ("GET", "/content?partial=true"),
+    ("POST", "/cancel"),
+    ("DELETE", ""),
+)
+
+
+class Listed(openai.BaseModel):
+    id: str
 
 
 def wait_until(condition):
@@ -57,7 +74,8 @@ class Api(httpx.Client):
 
 def serve_jobs(checkpoint, folder, *flags, **env):
     env["VLLM_TRANSCRIPTION_STORE"] = str(folder)
-    return serve(checkpoint, *FLAGS, *flags, "--api-key", KEY, OTHER_KEY, env=env)
+    keys = ("--api-key", KEY, OTHER_KEY, LISTING_KEY)
+    return serve(checkpoint, *FLAGS, *flags, *keys, env=env)
 
 
 def running(server):
@@ -144,6 +162,7 @@ def test_what_was_left_out_is_told(api):
         ({"start": 4}, 400, "start is 4 s"),
         ({"max_line_width": 2}, 400, "max_line_width"),
         ({"prompt": "<|im_end|>"}, 400, "control token"),
+        ({"metadata[a]": "b" * 513}, 400, "metadata must have values of at most"),
         ({"model": "other"}, 404, "does not exist"),
         (
             {
@@ -189,8 +208,8 @@ def test_a_key_belongs_to_its_api_key(api, store):
     theirs = mine | {"Authorization": f"Bearer {OTHER_KEY}"}
     ids = [api.submit(headers=headers) for headers in (mine, theirs, mine, theirs)]
     assert ids[0] == ids[2] != ids[1] == ids[3]
-    for id in ids:
-        api.wait_for(id, "completed")
+    for id, headers in zip(ids, (mine, theirs)):
+        assert api.delete(id, headers=headers).status_code == 200
     for path in store.glob("jobs.sqlite*"):
         assert b"secret" not in path.read_bytes()
 
@@ -206,7 +225,7 @@ def test_jobs_leave_room_and_stopping_them_frees_the_engine(api, jobs_server, st
 
     for id in ids[2:]:
         assert api.post(f"{id}/cancel").json()["status"] == "cancelled"
-        assert not os.listdir(store / id)
+        assert set(os.listdir(store / id)) <= {"progress.jsonl"}
     for id in ids[:2]:
         assert api.delete(id).status_code == 200
         assert api.get(id).status_code == 404
@@ -216,14 +235,142 @@ def test_jobs_leave_room_and_stopping_them_frees_the_engine(api, jobs_server, st
 
 
 def test_every_route_needs_the_key(api, jobs_server):
-    url = f"{jobs_server.url}{ROUTE}/{api.submit()}"
-    for method, path in (
-        ("GET", ""),
-        ("GET", "/content"),
-        ("POST", "/cancel"),
-        ("DELETE", ""),
-    ):
+    url = f"{api.url}/{api.submit()}"
+    for method, path in ROUTES_OF_A_JOB:
         assert httpx.request(method, url + path).status_code == 401
+    assert httpx.get(api.url).status_code == 401
+
+
+def test_to_another_key_a_job_is_as_unknown_as_any(api):
+    id = api.wait_for(api.submit(), "completed")["id"]
+    headers = {"Authorization": f"Bearer {OTHER_KEY}"}
+    for method, path in ROUTES_OF_A_JOB:
+        theirs, unknown = (
+            api.request(method, name + path, headers=headers)
+            for name in (id, "job_" + "0" * 32)
+        )
+        assert (theirs.status_code, theirs.text) == (404, unknown.text)
+    assert id not in api.get(api.url, headers=headers).text
+    assert api.get(f"{id}/content").status_code == 200
+
+
+def test_openais_client_sends_metadata_and_pages_through_its_jobs(api, jobs_server):
+    client = openai.OpenAI(base_url=f"{jobs_server.url}/v1", api_key=LISTING_KEY)
+    sent = [{"n": str(n), "Größe [m]": "好\n", "empty": ""} for n in range(5)]
+    for metadata in sent:
+        client.audio.transcriptions.create(
+            model="m",
+            file=("calls/Besprechung ü.wav", CLIP),
+            prompt=SCRIPTS["meeting"][0],
+            extra_body={"background": True, "metadata": metadata},
+        )
+        api.submit()
+
+    def jobs(**params):
+        return client.get_api_list(
+            "/audio/transcriptions",
+            page=SyncCursorPage[Listed],
+            model=Listed,
+            options={"params": {"limit": 2, **params}},
+        )
+
+    assert [job.metadata for job in jobs(order="asc")] == sent
+    seen = []
+    for job in jobs():
+        seen.append((job.filename, job.metadata))
+        client.delete(f"/audio/transcriptions/{job.id}", cast_to=object)
+    assert seen == [("Besprechung ü.wav", metadata) for metadata in reversed(sent)]
+    assert client.get("/audio/transcriptions", cast_to=object) == {
+        "object": "list",
+        "data": [],
+        "first_id": None,
+        "last_id": None,
+        "has_more": False,
+    }
+    for query in ("limit=0", "limit=101", "order=up", "after=yesterday", "before=a"):
+        assert api.get(f"{api.url}?{query}").status_code == 400
+
+
+def test_metadata_is_kept_by_a_job_and_warned_of_without_one(api):
+    job = api.wait_for(api.submit(metadata='{"case": "7"}'), "completed")
+    assert (job["filename"], job["metadata"]) == ("talk.wav", {"case": "7"})
+    assert "metadata" not in api.get(f"{job['id']}/content").text
+    answer = api.upload(background=False, metadata='{"case": "7"}').json()
+    assert "Only a job keeps metadata" in answer["warnings"][-1]["message"]
+
+
+def test_the_log_and_the_metrics_follow_a_job(api, jobs_server):
+    def counts():
+        names = (f"vllm:transcription_job_{x}_seconds_count" for x in ("wait", "run"))
+        return [jobs_server.metric(name) for name in names]
+
+    # No earlier job may still count.
+    for job in api.get(api.url, params={"limit": 100}).json()["data"]:
+        if job["status"] in ("queued", "in_progress"):
+            api.wait_for(job["id"], "completed")
+    before = counts()
+    id = api.wait_for(api.submit(headers={"X-Request-Id": "mine"}), "completed")["id"]
+    assert counts() == [count + 1 for count in before]
+    api.delete(id)
+    for line in (
+        f"Job {id} is accepted: request=transcribe-mine",
+        f"Job {id} runs: request=transcribe-mine",
+        f"Transcription transcribe-{id}: outcome=stop",
+        f"Job {id} has ended: status=completed",
+        f"Job {id} is deleted",
+    ):
+        wait_until(lambda line=line: line in jobs_server.log)
+
+
+def test_what_is_done_can_be_read_while_a_job_runs_and_after_it_is_cancelled(api):
+    id = api.submit(**SLOW, **{"include[]": "logprobs"})
+
+    def partial(**query):
+        return api.get(f"{id}/content", params={"partial": True, **query})
+
+    wait_until(lambda: "Slow start" in partial().text)
+    assert "partial=true" in api.get(f"{id}/content").json()["error"]["message"]
+    for status in ("in_progress", "cancelled"):
+        assert api.get(id).json()["status"] == status
+        for format in ("json", "text", "srt", "vtt", "verbose_json", "diarized_json"):
+            answer = partial(response_format=format)
+            assert answer.headers["x-finish-reason"] == "length"
+            assert "partial" in answer.headers["x-transcription-warnings"]
+            assert re.search(
+                r"(?s)Slow start.*transcribed \S+ to the end]", answer.text
+            )
+        answer = partial().json()
+        assert status in answer["warnings"][-1]["message"]
+        assert "".join(t["token"] for t in answer["logprobs"]) == answer["text"]
+        api.post(f"{id}/cancel")
+
+    id = api.wait_for(api.submit(), "completed")["id"]
+    assert partial().text == api.get(f"{id}/content").text
+
+
+def test_a_job_by_url_can_be_sent_again_and_keeps_no_secret(api, jobs_server, store):
+    def send(url, **fields):
+        data = {"file_url": url, "prompt": SCRIPTS["meeting"][0], "background": True}
+        return api.post(api.url, data=data | fields, headers={"Idempotency-Key": "url"})
+
+    files = {"/a%20call.wav": CLIP, "/b/a%20call.wav": MINUTE}
+    with serve_files(files) as web:
+        root = web.url.replace("//", "//ada:hunter2@")
+        url = f"{root}/a%20call.wav?signature=hunter2"
+        job = send(url).json()
+        assert job["filename"] == "a call.wav"
+        # It was signed anew.
+        assert send(f"{url}b").json()["id"] == job["id"]
+        assert send(f"{root}/b/a%20call.wav").status_code == 422
+        assert send(url, metadata='{"a": "b"}').status_code == 422
+        # It has expired.
+        files.clear()
+        assert send(url).json()["id"] == job["id"]
+    api.wait_for(job["id"], "completed")
+    assert api.get(f"{job['id']}/content").json()["text"].endswith("Until next time.")
+    for path in store.glob("jobs.sqlite*"):
+        assert b"hunter2" not in path.read_bytes()
+    assert "hunter2" not in jobs_server.log
 
 
 def command(server, folder):
@@ -282,7 +429,7 @@ def test_jobs_outlive_their_servers_and_run_once(scripted_checkpoint, tmp_path):
         assert server.process.wait(60) == 0
         assert "Traceback" not in server.log
         with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as db:
-            assert db.execute("SELECT max(deaths) FROM jobs").fetchone() == (1,)
+            assert db.execute("SELECT max(deaths) FROM job").fetchone() == (1,)
 
         server, api = start("--api-server-count=2")
         for id in slow:
@@ -291,3 +438,22 @@ def test_jobs_outlive_their_servers_and_run_once(scripted_checkpoint, tmp_path):
             api.wait_for(id, "completed")
         assert server.log.count("outcome=stop") == len(ids)
         assert len({api.get(f"{id}/content").text for id in ids}) == 1
+
+
+@pytest.mark.slow_test
+def test_a_server_without_keys_lists_nothing_and_opens_no_owned_job(
+    api, scripted_checkpoint, store
+):
+    id = api.submit(**SLOW)
+    env = {"VLLM_TRANSCRIPTION_STORE": str(store)}
+    wait_until(lambda: "Slow start" in api.get(f"{id}/content?partial=true").text)
+    with serve(scripted_checkpoint, *FLAGS, env=env) as server, Api(server) as open_api:
+        assert open_api.get(open_api.url).status_code == 403
+        assert httpx.get(f"{open_api.url}/{id}").status_code == 404
+        assert "Slow start" in open_api.get(f"{id}/content?partial=true").text
+        assert open_api.delete(id).status_code == 200
+
+        id = open_api.wait_for(open_api.submit(), "completed")["id"]
+        assert httpx.get(f"{open_api.url}/{id}").status_code == 200
+    assert api.get(id, headers={"Authorization": f"Bearer {OTHER_KEY}"}).is_success
+    assert id not in api.get(api.url).text

@@ -16,6 +16,7 @@ from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ..segments.transcript.result import TranscriptionResult
 from ..segments.transcript.segment import Segment
+from .protocol import Job
 
 logger = init_logger(__name__)
 
@@ -32,6 +33,49 @@ class _Line(BaseModel):
     completion_tokens: int = 0
 
 
+def _read(data: bytes) -> tuple[TranscriptionResult, int]:
+    """What is saved up to the first line that is not whole, and its size in bytes."""
+    result, size = TranscriptionResult(), 0
+    for text in data.split(b"\n")[:-1]:
+        try:
+            line = _Line.model_validate_json(text)
+        except ValidationError:
+            break
+        size += len(text) + 1
+        result.segments += line.segments
+        result._warnings[line.warnings_kept :] = line.warnings
+        result.language = line.language
+        result.prompt_tokens = line.prompt_tokens
+        result.completion_tokens = line.completion_tokens
+    return result, size
+
+
+def partial_transcript(
+    data: bytes, job: Job, start: float, has_logprobs: bool
+) -> TranscriptionResult:
+    """The saved segments of a job that began at `start`, and a gap for the rest."""
+    saved, _ = _read(data)
+    result = TranscriptionResult(
+        saved.language, job.duration, has_logprobs=has_logprobs
+    )
+    reached = start
+    for segment in saved.segments:
+        result.add(segment)
+        # Segments come in the order of their starts, so another channel may still
+        # have one that begins within this one.
+        end = segment.end if segment.channel is None else segment.start
+        reached = max(reached, end)
+    for warning in saved.warnings:
+        # Windows run ahead of the segments, and the last gap covers what they met.
+        if warning.start is None or warning.start < reached:
+            result.warn(warning)
+    message = f"This transcript is partial, because its job's status is {job.status}."
+    result.warn(AudioWarning("partial", message, reached), "length")
+    result.add_last_gaps()
+    result.transcribed_seconds = reached - start
+    return result
+
+
 @dataclass
 class ProgressLog:
     """Its methods block. Call `load` before the first `save`."""
@@ -43,20 +87,9 @@ class ProgressLog:
     _has_failed: bool = False
 
     def load(self) -> TranscriptionResult:
-        """What earlier runs finished, up to the first line that is not whole."""
-        result, size = TranscriptionResult(), 0
+        """What earlier runs finished. A line that is not whole is cut off."""
         self.file.seek(0)
-        for text in self.file.read().split(b"\n")[:-1]:
-            try:
-                line = _Line.model_validate_json(text)
-            except ValidationError:
-                break
-            size += len(text) + 1
-            result.segments += line.segments
-            result._warnings[line.warnings_kept :] = line.warnings
-            result.language = line.language
-            result.prompt_tokens = line.prompt_tokens
-            result.completion_tokens = line.completion_tokens
+        result, size = _read(self.file.read())
         self.file.truncate(size)
         self._segments_saved = len(result.segments)
         return result

@@ -4,13 +4,17 @@
 
 import errno
 import io
+import json
 import math
 from pathlib import Path
 
 import pytest
 
+from vllm.entrypoints.speech_to_text.jobs.payloads import write_answer
 from vllm.entrypoints.speech_to_text.jobs.progress import ProgressLog
-from vllm.entrypoints.speech_to_text.jobs.store import JobStore
+from vllm.entrypoints.speech_to_text.jobs.protocol import ContentQuery, Job
+from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
+from vllm.entrypoints.speech_to_text.segments.transcript.gaps import make_gap
 from vllm.entrypoints.speech_to_text.segments.transcript.result import (
     TranscriptionResult,
 )
@@ -21,7 +25,7 @@ from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
 )
 from vllm.multimodal.media.audio_stream import AudioWarning
 
-from .test_store import DAY, files, upload
+from .test_store import ADA, files, open_store, upload
 
 pytestmark = pytest.mark.skip_global_cleanup
 
@@ -97,24 +101,75 @@ def test_a_full_disk_leaves_no_hole_and_stops_no_job():
 
 
 @pytest.mark.parametrize("is_graceful", [True, False])
-def test_the_store_keeps_progress_until_the_job_ends(tmp_path, is_graceful):
-    store = JobStore(tmp_path, 1e9, DAY)
+def test_the_store_keeps_the_progress_of_a_job_that_is_not_completed(
+    tmp_path, is_graceful
+):
+    store = open_store(tmp_path)
     id = store.add(upload(duration=9)).id
-    claim = store.claim([])
+    claim = store.queue.claim([])
     run(claim.progress, 0)
-    store.report({id: 1})
+    store.queue.report({id: 1})
     if is_graceful:
-        store.give_back(id)
+        store.queue.give_back(id)
     claim.close()
-    store.sweep()
+    store.queue.sweep()
 
-    claim = store.claim([])
-    store.report({id: 0})
-    assert store.get(id).seconds_done == 1
-    store.cancel(id)
+    claim = store.queue.claim([])
+    store.queue.report({id: 0})
+    assert store.get(id, ADA).seconds_done == 1
+    store.cancel(id, ADA)
     assert run(claim.progress, 1).segments == [segment(0)]
     claim.close()
-    assert files(tmp_path) == []
+    assert files(tmp_path) == ["progress.jsonl"]
+    assert store.queue.measure()["bytes"] > 0
+    content = store.read(id, ADA, partial=True)
+    assert "Grüß" in write_answer(*content, ContentQuery()).body.decode()
+
+
+def partial(file, fields=(), **query):
+    job = Job.model_construct(status="in_progress", duration=60)
+    file.seek(0)
+    return write_answer(job, file.read(), dict(fields), ContentQuery(**query))
+
+
+def save(file, *segments, warnings=()):
+    result = TranscriptionResult(segments=list(segments), _warnings=list(warnings))
+    ProgressLog(file).save(result)
+
+
+@pytest.mark.parametrize(
+    "format", ["json", "text", "srt", "vtt", "verbose_json", "diarized_json"]
+)
+@pytest.mark.parametrize("end", [0, 7, 60])
+def test_a_partial_transcript_says_so_in_every_format(file, format, end):
+    if end:
+        save(file, Segment(1, end, "0", "Hello.", words=(TimedWord("Hello.", 1, 2),)))
+    answer = partial(file, response_format=format)
+    body = answer.body.decode()
+    assert f"[Not transcribed 00:{end // 60:02}:{end % 60:02} to the end]" in body
+    assert ("Hello." in body) == bool(end)
+    assert answer.headers["x-finish-reason"] == "length"
+    assert answer.headers["x-transcription-warnings"] == "partial"
+
+
+def test_a_partial_transcript_claims_only_what_is_done(file):
+    fields = {"start": 10, "response_format": "diarized_json"}
+    answer = json.loads(partial(file, fields).body)
+    assert (answer["gaps"], answer["usage"]["seconds"]) == ([{"start": 10}], 0)
+
+    warnings = [AudioWarning("loop", "Why.", time, time + 2) for time in (10, 40)]
+    save(file, make_gap(10, 12), Segment(12, 20, "0", "Hello."), warnings=warnings)
+    file.write(b'{"segments": [{"sta')
+    answer = json.loads(partial(file, fields).body)
+    assert answer["gaps"] == [{"start": 10, "end": 12}, {"start": 20}]
+    assert [w["code"] for w in answer["warnings"]] == ["loop", "partial"]
+    assert (answer["duration"], answer["usage"]["seconds"]) == (60, 10)
+    assert SavedTranscript.from_dict(answer).finish_reason == "length"
+
+
+def test_the_other_channel_may_lag_behind_the_last_segment(file):
+    save(file, Segment(5, 30, "0", "A long turn.", channel=0))
+    assert json.loads(partial(file).body)["gaps"] == [{"start": 5}]
 
 
 def test_progress_in_a_store_of_version_1_opens_whole():

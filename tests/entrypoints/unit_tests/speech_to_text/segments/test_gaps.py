@@ -12,7 +12,7 @@ import srt
 import webvtt
 
 from vllm.entrypoints.speech_to_text.jobs.payloads import write_answer
-from vllm.entrypoints.speech_to_text.jobs.protocol import ContentQuery
+from vllm.entrypoints.speech_to_text.jobs.protocol import ContentQuery, Job
 from vllm.entrypoints.speech_to_text.segments.passes.prediction import read_prediction
 from vllm.entrypoints.speech_to_text.segments.saved import FORMATS, SavedTranscript
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
@@ -198,9 +198,10 @@ def test_a_segment_that_is_typed_into_an_older_file_fills_its_gap():
 
 
 def test_a_job_that_an_earlier_release_finished_shows_its_gap():
+    job = Job.model_construct(status="completed")
     stored = (SAVED / "version_1.json").read_bytes()
     for format in ("json", "text", "srt", "vtt", "verbose_json", "diarized_json"):
-        answer = write_answer(stored, {}, ContentQuery(response_format=format))
+        answer = write_answer(job, stored, {}, ContentQuery(response_format=format))
         assert b"[Not transcribed 00:00:07 to 00:00:37]" in answer.body
 
 

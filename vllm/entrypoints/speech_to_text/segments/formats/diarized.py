@@ -42,7 +42,8 @@ def logprobs(tokens: Sequence[ScoredToken]) -> list[TokenLogprob]:
 
 
 def usage(result: TranscriptionResult) -> DurationUsage:
-    seconds = result.transcribed_seconds or result.duration
+    if (seconds := result.transcribed_seconds) is None:
+        seconds = result.duration
     # Rounded first, as the difference of two times may be a little over a whole number.
     return DurationUsage(seconds=math.ceil(round(seconds, 6)))
 

@@ -24,6 +24,8 @@ GAP_REASONS: dict[str, FinishReason] = {
     "processing_error": "length",
     "not_transcribed": "length",
     "stopped": "length",
+    # The rest of a job that is not completed.
+    "partial": "length",
     # The file's own. The model left out nothing that it was given.
     "damaged_audio": "stop",
     "not_finite": "stop",
