@@ -4,15 +4,17 @@
 
 import argparse
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import pybase64
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from ..segments.options import PlainOptions, StyleOptions, check_speaker_names, refusal
+
+_T = TypeVar("_T")
 
 DEFAULT_MODEL = "microsoft/VibeVoice-ASR"
 
@@ -79,7 +81,7 @@ def add_own_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--formats",
         nargs="+",
-        choices=("txt", "srt", "vtt", "json"),
+        choices=("txt", "docx", "csv", "srt", "vtt", "json"),
         default=["txt"],
         help="What to write for each input.",
     )
@@ -119,6 +121,20 @@ def add_own_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OLD=NEW",
         help="Give a speaker another name, as in 0=Ada for a single recording.",
         **pairs,
+    )
+    add(
+        "--glossary",
+        type=Path,
+        metavar="FILE",
+        help="A term to expect on each line, or a correction such as: "
+        "cooper netties -> Kubernetes.",
+    )
+    add(
+        "--redact",
+        type=Path,
+        metavar="FILE",
+        help="Write copies with labels in the place of names. Each line is one "
+        "person, such as: Ada Lovelace, Ada -> P1.",
     )
     for name, field in _OPTIONS.items():
         _add_option(parser, name, field)
@@ -172,6 +188,16 @@ def read_known_speakers(args: argparse.Namespace) -> dict[str, bytes]:
     if len(clips) < len(pairs):
         raise ValueError("--known-speakers must not repeat a name.")
     return clips
+
+
+def read_list_file(
+    args: argparse.Namespace, name: str, load: Callable[[Path], _T]
+) -> _T | None:
+    """The file of `--glossary` or of `--redact`."""
+    try:
+        return None if (path := getattr(args, name)) is None else load(path)
+    except ValueError as error:
+        raise ValueError(f"--{name} {path}: {error}") from error
 
 
 def get_speaker_fields(clips: Mapping[str, bytes]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from vllm.exceptions import VLLMValidationError
 
 from ..segments.names import KEPT, is_transcript
+from .record import REDACTED_RECORD
 
 # Python's own table. The system's differs by host, and takes `.ts` for text.
 _MEDIA_TYPES = mimetypes.MimeTypes()
@@ -94,7 +95,12 @@ def _walk(folder: Path, output_dir: Path | None, found: Inputs) -> Iterator[Path
     for parent, subfolders, names in os.walk(
         folder, onerror=found.unreadable_folders.append
     ):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not name.startswith(".")
+            and not os.path.exists(Path(parent, name, REDACTED_RECORD))
+        )
         paths = [Path(parent, name) for name in sorted(names)]
         inputs = [path for path in paths if _is_input(path, found)]
         recorded = {

@@ -12,6 +12,7 @@ from typing import Any
 from ..segments.formats.recording_file import RecordingFile
 from ..segments.names import has_duration_of, is_transcript
 from ..segments.saved import SavedTranscript
+from ..segments.transcript.glossary import Glossary
 from .inputs import Input
 from .predictions import find_prediction
 from .progress import say
@@ -27,6 +28,7 @@ class Wanted:
     options: dict[str, Any]
     """Those that were given, and that change a transcript."""
     rename: dict[str, str]
+    glossary: Glossary
     overwrite: bool
     prediction: Path | None
     inputs: Collection[str]

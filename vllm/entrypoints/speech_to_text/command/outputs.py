@@ -12,13 +12,15 @@ import os
 import tempfile
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ..segments.names import get_names, is_transcript
 from ..segments.saved import FORMATS, SavedTranscript, write_whole
+from ..segments.transcript.glossary import Glossary
 from ..segments.transcript.segment import GAP_TEXT
+from .corrections import correct, find_done
 from .inputs import Input
 from .origin import (
     Origin,
@@ -31,12 +33,14 @@ from .origin import (
 from .progress import say
 from .record import (
     RECORDS,
+    UNRECORDED_FORMATS,
     Fingerprint,
     OutputRecord,
     WrittenFile,
     hash_file,
     load_record,
     lock_folder,
+    read_output,
     save_record,
 )
 from .stems import find_kept_base
@@ -46,32 +50,13 @@ _EXTENT = {"start", "end", "audio_track", "multichannel", "max_completion_tokens
 _CUE_STYLE = ("max_line_width", "max_line_count")
 
 
-class Printout:
-    """Takes the place of `Outputs` where there is no output folder."""
-
-    is_due, has_gap, base = True, False, None
-
-    def __init__(self, stream: BinaryIO, file: Input, wanted: Wanted) -> None:
-        self.file, self.origin = file, Origin(file, wanted)
-        self._stream, self._wanted = stream, wanted
-
-    def write_saved(self) -> bool:
-        if transcript := self.origin.use_saved():
-            self.write(transcript)
-        return transcript is not None
-
-    def write(self, transcript: SavedTranscript, model: str | None = None) -> None:
-        wanted = self._wanted
-        renamed = transcript.rename(pick_renames(self.file, transcript, wanted.rename))
-        self._stream.write(renamed.format(wanted.formats[0], **wanted.style).encode())
-        self._stream.flush()
-        self.has_gap = is_incomplete(transcript)
-
-
 class Outputs:
     """Making one decides what is due. Only `write_saved` and `write` change outputs."""
 
     def __init__(self, folder: Path, file: Input, wanted: Wanted) -> None:
+        if wanted.glossary != Glossary() and not file.is_transcript:
+            # With the JSON, a correction that is added later needs no model.
+            wanted = replace(wanted, formats=[*wanted.formats, "json"])
         self.file, self.base, self._wanted = file, folder / file.stem, wanted
         self._json = self._path("json")
         # If so, the JSON stays as it is, and only the other formats are written.
@@ -119,7 +104,7 @@ class Outputs:
             self._is_input or (self._json.is_file() and is_transcript(self._json))
         ):
             outputs["json"] = WrittenFile(None, {})
-            formats |= set(FORMATS if all_formats else ())
+            formats |= set(UNRECORDED_FORMATS if all_formats else ())
         for format in sorted(formats - outputs.keys()):
             if os.path.lexists(self._path(format)):
                 outputs[format] = WrittenFile(None, self._given_style(format))
@@ -215,12 +200,27 @@ class Outputs:
             return bool(self._find_renames(load_transcript(self._json)))
         return not self._wanted.rename.items() <= self._record.renamed.items()
 
+    def _needs_correcting(self) -> bool:
+        glossary = self._wanted.glossary
+        done = find_done(glossary, self._record.corrected)
+        if self._is_input or len(done) == len(glossary.corrections):
+            return False
+        if self._followed:
+            saved = load_transcript(self._json)
+            if not any(saved.correct(glossary, done)[1].values()):
+                # This changes nothing, but tells of a correction that comes too late.
+                self._correct(saved)
+                return False
+        return True
+
     def _given_style(self, format: str) -> dict[str, Any]:
         style = {} if format == "json" else dict(self._wanted.style)
-        for name in _CUE_STYLE if format == "txt" else ():
+        for name in () if format in ("srt", "vtt") else _CUE_STYLE:
             style.pop(name, None)
         if self._is_input and self._wanted.rename:
             style["rename"] = self._wanted.rename
+        if self._is_input and self._wanted.glossary.corrections:
+            style["glossary"] = asdict(self._wanted.glossary)
         return style
 
     def _style(self, format: str) -> dict[str, Any]:
@@ -237,7 +237,7 @@ class Outputs:
             for format in wanted.formats
             if format not in outputs or self._style(format) != outputs[format].style
         }
-        if self._is_new or self._needs_renaming():
+        if self._is_new or self._needs_renaming() or self._needs_correcting():
             due |= outputs.keys()
         elif wanted.overwrite:
             due |= set(wanted.formats)
@@ -274,7 +274,7 @@ class Outputs:
     def has_gap(self) -> bool:
         """Without JSON, a gap is filled by typing over it in the other formats."""
         outputs = self._record.outputs
-        texts = (self._path(f).read_text("utf-8", "replace") for f in outputs)
+        texts = (read_output(self._path(f)) for f in outputs)
         return self._record.has_gap and (
             "json" in outputs or any(map(GAP_TEXT.search, texts))
         )
@@ -317,11 +317,23 @@ class Outputs:
         record.renamed |= self._wanted.rename
         return transcript.rename(names)
 
-    def _render(self, transcript: SavedTranscript, format: str) -> str:
+    def _correct(self, transcript: SavedTranscript) -> SavedTranscript:
+        record, glossary = self._record, self._wanted.glossary
+        earlier = {} if self._is_new else record.corrected
+        record.corrected = earlier | glossary.corrections
+        if self._followed:
+            return correct(self.file, transcript, glossary, earlier)
+        return correct(
+            self.file, transcript, Glossary(glossary.terms, record.corrected)
+        )
+
+    def _render(self, transcript: SavedTranscript, format: str) -> bytes:
         style = self._style(format)
         if names := style.pop("rename", None):
             transcript = transcript.rename(pick_renames(self.file, transcript, names))
-        return transcript.format(format, self.base.parent, **style)
+        if glossary := style.pop("glossary", None):
+            transcript, _ = transcript.correct(Glossary(**glossary))
+        return transcript.to_bytes(format, self.base.parent, **style)
 
     def _keep(self, formats: list[str]) -> None:
         """Give these files a name that nothing has yet."""
@@ -335,18 +347,23 @@ class Outputs:
         record, wanted = self._record, self._wanted
         if not transcript.recording and self.origin.recording:
             transcript.recording = self.origin.describe_recording()
+        uncorrected = transcript.text
         if not self._is_input:
-            transcript = self._rename(transcript)
-        texts = {format: self._render(transcript, format) for format in self._due}
+            transcript = self._correct(self._rename(transcript))
+        contents = {format: self._render(transcript, format) for format in self._due}
         written = {
             format: WrittenFile(
-                hashlib.sha256(text.encode()).hexdigest(), self._style(format)
+                hashlib.sha256(content).hexdigest(), self._style(format)
             )
-            for format, text in texts.items()
+            for format, content in contents.items()
         }
         is_other = self._is_new and record.recording != self.origin.recording
         # Transcribing is costly, and may not give the same words twice.
         keeps_all = is_other or (model is not None and not wanted.overwrite)
+        kept = set(FORMATS if keeps_all else ())
+        # A correction may hit more than was meant, and cannot be worked backwards.
+        if self._followed and transcript.text != uncorrected:
+            kept.add("json")
 
         with lock_folder(self.base.parent):
             stale = []
@@ -360,10 +377,10 @@ class Outputs:
                     is_as_before
                     or hash_file(self._path(format)) == written[format].sha256
                 ):
-                    del texts[format]
+                    del contents[format]
                 else:
                     stale.append(format)
-            self._keep([f for f in stale if keeps_all or self._may_be_edited(f)])
+            self._keep([f for f in stale if f in kept or self._may_be_edited(f)])
 
             self._note_origin()
             record.outputs |= written
@@ -376,8 +393,8 @@ class Outputs:
                 for format in stale:
                     self._path(format).unlink(missing_ok=True)
                 save_record(self.base, record)
-            for format, text in texts.items():
-                write_whole(self._path(format), text)
+            for format, content in contents.items():
+                write_whole(self._path(format), content)
             if "json" in written:
                 record.followed = Fingerprint.of(self._json)
             save_record(self.base, record)

@@ -3,7 +3,7 @@
 """What an output folder remembers of how one input's outputs were made.
 
 The record of `a/talk.txt` and `a/talk.json` is `a/.vllm-transcribe/talk.rec`, so it
-moves with them. It is JSON, and holds neither words nor voices.
+moves with them. It is JSON, and holds neither the transcript nor voices.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from filelock import FileLock
 from pydantic import TypeAdapter
@@ -20,16 +20,33 @@ from ..segments.saved import write_whole
 
 RECORDS = ".vllm-transcribe"
 RECORD_VERSION = 1
+LOCK = Path(RECORDS, "lock")
+REDACTED_RECORD = Path(RECORDS, "redacted")
+"""Only a folder of redacted copies has this, and it has no other record."""
+
+UNRECORDED_FORMATS = ("json", "txt", "srt", "vtt")
+"""What an output with no record can be. A docx or a csv with none is the user's own."""
+
+_T = TypeVar("_T")
 
 
 def lock_folder(folder: Path) -> FileLock:
     """Held by whoever writes outputs there: a command, or the example page."""
-    return FileLock(folder / RECORDS / "lock")
+    return FileLock(folder / LOCK)
 
 
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_output(path: Path) -> str:
+    """The text of an output in any format, which a person may have edited."""
+    if path.suffix != ".docx":
+        return path.read_text("utf-8", "replace")
+    from ..segments.formats.document import read_docx
+
+    return read_docx(path)
 
 
 @dataclass(frozen=True)
@@ -67,6 +84,8 @@ class OutputRecord:
     """Those with which the recording was transcribed."""
     renamed: dict[str, str] = field(default_factory=dict)
     """What `--rename` has done to the transcript."""
+    corrected: dict[str, str] = field(default_factory=dict)
+    """The corrections of `--glossary` that the transcript has had."""
     source: Fingerprint | None = None
     """The saved transcript that was the input, or that lay beside the recording."""
     followed: Fingerprint | None = None
@@ -83,19 +102,24 @@ def _path(base: Path) -> Path:
     return base.parent / RECORDS / f"{base.name}.rec"
 
 
-def load_record(base: Path) -> OutputRecord | None:
-    """`base` is the path of the outputs without their extension. A damaged record
-    counts as none, which makes the command keep whatever it finds."""
+def read_record(path: Path, kind: TypeAdapter[_T]) -> _T | None:
+    """A damaged record counts as none, which makes the command keep whatever it
+    finds."""
     try:
-        fields = json.loads(_path(base).read_bytes())
+        fields = json.loads(path.read_bytes())
         if (version := fields["format_version"]) <= RECORD_VERSION:
-            return _RECORD.validate_python(fields)
+            return kind.validate_python(fields)
     except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
         return None
     raise ValueError(
-        f"{os.path.relpath(_path(base))} has format version {version}, and this vLLM "
+        f"{os.path.relpath(path)} has format version {version}, and this vLLM "
         f"reads up to {RECORD_VERSION}. Upgrade vLLM."
     )
+
+
+def load_record(base: Path) -> OutputRecord | None:
+    """`base` is the path of the outputs without their extension."""
+    return read_record(_path(base), _RECORD)
 
 
 def save_record(base: Path, record: OutputRecord) -> None:

@@ -18,12 +18,18 @@ from vllm.exceptions import VLLMClientError, VLLMServerError
 from ..segments.formats.cues import CueStyle
 from ..segments.names import NamedSpeakers
 from ..segments.pipeline.bounded import as_finished
+from ..segments.transcript.glossary import Glossary
+from ..segments.transcript.redaction import Redaction
 from . import arguments, backends
 from .inputs import Input, find_inputs, read_list
 from .origin import Wanted, is_incomplete
-from .outputs import Outputs, Printout
+from .outputs import Outputs
 from .predictions import find_prediction, load_prediction
+from .printout import DirectOutput, Printout
 from .progress import Progress, Report, say
+from .record import REDACTED_RECORD
+from .redacted_folder import RedactedCopy, RedactedFolder
+from .redactor import Redactor
 from .stems import settle_stems
 
 _BAD_INPUT = (OSError, ValueError, VLLMClientError)
@@ -42,6 +48,10 @@ class _Command:
         """Refuses flags that make no sense, before any model is loaded."""
         self._args = args
         self._clips = arguments.read_known_speakers(args)
+        glossary = arguments.read_list_file(args, "glossary", Glossary.load)
+        self._glossary = glossary or Glossary()
+        redaction = arguments.read_list_file(args, "redact", Redaction.load)
+        self._redactor = Redactor(redaction) if redaction else None
         style = arguments.get_style(args)
         CueStyle(**style)
         self._make_fields(self._clips)
@@ -55,20 +65,22 @@ class _Command:
         self._folder = args.output_dir and Path(os.path.abspath(args.output_dir))
         if not self._folder and (given[1:] or given[0].is_dir() or formats[1:]):
             raise ValueError("Several files or formats need --output-dir.")
+        if not self._folder and formats == ["docx"] and os.isatty(1):
+            raise ValueError("A terminal cannot show a docx. Give --output-dir.")
         self._inputs = find_inputs(given, self._folder)
         self._check_inputs()
         paths = [file.path for file in self._inputs.files]
         self._named = None
         if args.speakers_from:
             self._named = NamedSpeakers(args.speakers_from, paths, say)
-        if self._folder:
-            self._folder.mkdir(parents=True, exist_ok=True)
+        self._redacted = self._open_folder(self._folder) if self._folder else None
         names = self._named.names if self._named else []
         self._wanted = Wanted(
             formats,
             style,
             arguments.get_recorded_options(args, self._clips, names),
             dict(args.rename),
+            self._glossary,
             args.overwrite,
             args.prediction,
             set(map(os.path.realpath, paths)),
@@ -79,8 +91,21 @@ class _Command:
         self._stdout = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)
 
+    def _open_folder(self, folder: Path) -> RedactedFolder | None:
+        folder = folder.resolve()
+        for path in folder.parents if self._redactor else (folder, *folder.parents):
+            if os.path.exists(path / REDACTED_RECORD):
+                raise ValueError(
+                    f"{os.path.relpath(path)} is for redacted copies alone. Give it "
+                    "with --redact, or choose another folder."
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+        return RedactedFolder(folder, self._redactor) if self._redactor else None
+
     def _make_fields(self, clips: dict[str, bytes]) -> dict[str, Any]:
         fields = arguments.get_request_fields(self._args)
+        if terms := self._glossary.terms:
+            fields["hotwords"] = ", ".join(filter(None, [self._args.hotwords, *terms]))
         fields |= arguments.get_speaker_fields(clips)
         arguments.check_request_fields(fields)
         return fields
@@ -120,7 +145,7 @@ class _Command:
         return None
 
     def _make_order(
-        self, outputs: Outputs | Printout, progress: Progress
+        self, outputs: Outputs | DirectOutput, progress: Progress
     ) -> backends.Order:
         file, recording = outputs.file, outputs.origin.describe_recording()
         identity = [str(outputs.base), recording.sha256]
@@ -128,7 +153,10 @@ class _Command:
         return backends.Order(file.path, self._prediction(file), identity, on_progress)
 
     async def _transcribe(
-        self, backend: backends.Backend, progress: Progress, outputs: Outputs | Printout
+        self,
+        backend: backends.Backend,
+        progress: Progress,
+        outputs: Outputs | DirectOutput,
     ) -> None:
         path = outputs.file.path
         try:
@@ -151,7 +179,7 @@ class _Command:
         progress.end(path)
 
     async def _transcribe_all(
-        self, due: list[Outputs | Printout], fields: dict[str, Any]
+        self, due: list[Outputs | DirectOutput], fields: dict[str, Any]
     ) -> None:
         args = self._args
         # A back end is slow to import, and a run needs one at most.
@@ -166,14 +194,16 @@ class _Command:
                     async for _ in results:
                         pass
 
-    def _finish_without_model(self, file: Input) -> Outputs | Printout | None:
+    def _finish_without_model(self, file: Input) -> Outputs | DirectOutput | None:
         """Returns the outputs if they still need the model."""
         file.path.stat()
-        outputs: Outputs | Printout
-        if self._folder:
+        outputs: Outputs | DirectOutput
+        if self._redacted:
+            outputs = RedactedCopy(self._redacted, file, self._wanted)
+        elif self._folder:
             outputs = Outputs(self._folder, file, self._wanted)
         else:
-            outputs = Printout(self._stdout, file, self._wanted)
+            outputs = Printout(self._stdout, file, self._wanted, self._redactor)
         if not outputs.is_due:
             self.report.existing += 1
         elif outputs.write_saved():
@@ -189,20 +219,41 @@ class _Command:
         for folder_error in self._inputs.unreadable_folders:
             self.report.fail(folder_error.filename, _cause(folder_error))
         files, due = self._inputs.files, []
-        for file in settle_stems(files, self._folder) if self._folder else files:
+        if self._folder and not self._redacted:
+            files = settle_stems(files, self._folder)
+        for file in files:
             try:
                 if outputs := self._finish_without_model(file):
                     due.append(outputs)
             except _BAD_INPUT as error:
                 self.report.fail(file.path, _cause(error))
+        if self._glossary.terms and len(due) < len(files):
+            say("The glossary's terms count only for what is transcribed now.")
         if not due:
             return
+        if self._redacted:
+            say(
+                "Of a recording, --redact keeps only the redacted copy, so every run "
+                "transcribes it anew. To avoid that, give saved transcripts."
+            )
         try:
             clips = self._named.cut_clips(self._clips) if self._named else {}
             fields = self._make_fields(self._clips | clips)
         except _BAD_INPUT as error:
             raise backends.UsageError(f"--speakers-from: {_cause(error)}") from error
         asyncio.run(self._transcribe_all(due, fields))
+
+    def sum_up(self) -> None:
+        if self._redactor:
+            self._redactor.sum_up()
+        try:
+            leaks = self._redacted.finish() if self._redacted else {}
+        except _BAD_INPUT as error:
+            self.report.fail(self._folder, f"It may hold a name: {_cause(error)}")
+        else:
+            for path, names in leaks.items():
+                self.report.fail(path, f"It still has {', '.join(names)}. Remove it.")
+        self.report.sum_up()
 
 
 def refuse(cause: str) -> int:
@@ -226,5 +277,5 @@ def main(args: argparse.Namespace) -> int:
         say(f"vllm transcribe: stopped: {_cause(error)}")
         return 1
     finally:
-        command.report.sum_up()
+        command.sum_up()
     return int(bool(command.report.failed or command.report.incomplete))

@@ -14,7 +14,7 @@ from ..segments.names import KEPT
 from ..segments.saved import FORMATS
 from .inputs import Input
 from .progress import say
-from .record import load_record
+from .record import UNRECORDED_FORMATS, load_record
 
 _NAME_BYTES = 255
 
@@ -48,12 +48,12 @@ def _owner(base: Path) -> str | None:
     # A record that cannot be read is reported when its input's turn comes.
     with suppress(OSError, ValueError):
         record = load_record(base)
-        return record.recording_name if record and _written_at(base) else None
+        return record.recording_name if record and _written_at(base, FORMATS) else None
     return None
 
 
-def _written_at(base: Path) -> int | None:
-    paths = filter(os.path.isfile, (f"{base}.{format}" for format in FORMATS))
+def _written_at(base: Path, formats: Sequence[str] = UNRECORDED_FORMATS) -> int | None:
+    paths = filter(os.path.isfile, (f"{base}.{format}" for format in formats))
     return min((os.stat(path).st_mtime_ns for path in paths), default=None)
 
 

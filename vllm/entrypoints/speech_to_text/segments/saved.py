@@ -43,7 +43,7 @@ from .transcript.words import CONTROL_CHARACTER, printable
 
 _logger = init_logger(__name__)
 
-FORMATS = ("json", "txt", "srt", "vtt")
+FORMATS = ("json", "txt", "srt", "vtt", "csv", "docx")
 
 _TEXT_EDITED = AudioWarning(
     "text_edited",

@@ -2,69 +2,25 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """What a second run does with an output folder. A stand-in transcribes."""
 
-import json
 import os
 import shutil
 import time
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
-from vllm.entrypoints.speech_to_text.command import backends, engine, outputs, record
+from vllm.entrypoints.speech_to_text.command import outputs, record
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 
 from . import stand_in
+from .folder import correct, edit, read, shown
+
+pytestmark = pytest.mark.usefixtures("made")
 
 FOLDERS = Path(__file__).with_name("folders")
 ALL = "in -o out --formats json txt srt"
-
-
-@pytest.fixture(autouse=True)
-def made(command, monkeypatch):
-    """The names of the recordings that were transcribed. `in/talk.wav` is there."""
-    made = []
-
-    @asynccontextmanager
-    async def own_engine(args, fields):
-        @asynccontextmanager
-        async def transcribe(order):
-            made.append(order.path.name)
-            with order.path.open("rb") as file:
-                yield SavedTranscript.from_dict(stand_in.answer(file, fields))
-
-        async def check_running():
-            pass
-
-        yield backends.Backend(transcribe, check_running, 4, args.model or "default")
-
-    monkeypatch.setattr(engine, "connect", own_engine)
-    stand_in.record("in/talk.wav")
-    return made
-
-
-def read(path):
-    return Path(path).read_text()
-
-
-def shown(folder="out"):
-    return {p.name: p.read_text() for p in Path(folder).glob("[!.]*")}
-
-
-def edit(path, old, new):
-    # File times are coarser than this test is quick.
-    time.sleep(0.02)
-    assert old in read(path)
-    Path(path).write_text(read(path).replace(old, new))
-
-
-def correct(path, text="Corrected."):
-    transcript = json.loads(read(path))
-    transcript["segments"][0]["text"] = text
-    time.sleep(0.02)
-    Path(path).write_text(json.dumps(transcript))
 
 
 def test_an_unchanged_folder_is_not_read_again_even_after_a_move(

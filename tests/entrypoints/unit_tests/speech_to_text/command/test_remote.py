@@ -47,6 +47,7 @@ class Handler(BaseHTTPRequestHandler):
         server, (*_, id, last) = self.server, self.path.split("/")
         form = self.receive() if self.command == "POST" else {}
         if form:
+            server.form = form
             kind = "submit" if "background" in form else "stream"
         elif last.startswith("job_"):
             kind, id = "poll" if self.command == "GET" else "delete", last
@@ -143,6 +144,15 @@ def test_a_job_outlives_a_full_disk_and_an_empty_answer(mock, monkeypatch):
         assert ran.status == 1 and cause in ran.err
         assert len(mock.jobs) == 1 and not mock.seen["delete"]
     assert mock.run().status == 0 and is_written() and not mock.jobs
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_a_glossarys_terms_go_to_the_server(mock, has_store):
+    mock.has_store = has_store
+    Path("terms").write_text("Kubernetes\nZoë\ntake -> Scene")
+    assert mock.run("--glossary terms").status == 0
+    assert mock.form["hotwords"].decode() == "Kubernetes, Zoë"
+    assert "Scene 1." in Path("out/talk.txt").read_text()
 
 
 def test_two_links_to_one_file_have_a_job_each(mock):

@@ -14,7 +14,7 @@ import webvtt
 from vllm.entrypoints.speech_to_text.jobs.payloads import write_answer
 from vllm.entrypoints.speech_to_text.jobs.protocol import ContentQuery, Job
 from vllm.entrypoints.speech_to_text.segments.passes.prediction import read_prediction
-from vllm.entrypoints.speech_to_text.segments.saved import FORMATS, SavedTranscript
+from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import (
     ScoredToken,
     Segment,
@@ -24,6 +24,7 @@ from vllm.multimodal.media.audio_stream import AudioWarning
 
 pytestmark = pytest.mark.skip_global_cleanup
 
+FORMATS = ["json", "txt", "srt", "vtt"]
 SAVED = Path(__file__).with_name("saved")
 GAP = "[Not transcribed 00:10:12 to 00:10:40]"
 SAID = [Segment(600, 612, "0", "Before."), Segment(640, 650, "0", "After.")]

@@ -16,7 +16,7 @@ from examples.speech_to_text.vibevoice_asr.web import editing
 from examples.speech_to_text.vibevoice_asr.web.actions import Actions, Tab
 from examples.speech_to_text.vibevoice_asr.web.client import Client
 from examples.speech_to_text.vibevoice_asr.web.draft import Draft
-from vllm.entrypoints.speech_to_text.segments.saved import FORMATS, SavedTranscript
+from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 
 SAVED = Path(__file__).with_name("saved") / "version_1.json"
 WITH_GAPS = SAVED.with_name("version_1_gaps.json")
@@ -46,7 +46,7 @@ def actions(tmp_path):
     return Actions(Client("http://127.0.0.1", "none"), tmp_path)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ["json", "txt", "srt", "vtt"])
 @pytest.mark.parametrize("path", [SAVED, WITH_GAPS])
 def test_a_transcript_comes_back_from_the_browser_unchanged(path, format):
     saved = SavedTranscript.load(path)
