@@ -65,7 +65,7 @@ def read_list(name: str) -> list[Path]:
     return [Path(name) for name in names if name]
 
 
-def _is_input(path: Path, found: Inputs) -> bool:
+def is_input(path: Path, found: Inputs) -> bool:
     """Whether a file in a folder is meant. A damaged recording is, and will fail."""
     kind, suffix = _MEDIA_TYPES.guess_type(path)[0], path.suffix.lower()
     if path.name.startswith(".") or suffix in _OTHERS.split():
@@ -102,7 +102,7 @@ def _walk(folder: Path, output_dir: Path | None, found: Inputs) -> Iterator[Path
             and not os.path.exists(Path(parent, name, REDACTED_RECORD))
         )
         paths = [Path(parent, name) for name in sorted(names)]
-        inputs = [path for path in paths if _is_input(path, found)]
+        inputs = [path for path in paths if is_input(path, found)]
         recorded = {
             name for p in inputs if not _is_json(p) for name in (p.stem, p.name)
         }
