@@ -14,7 +14,7 @@ PYTEST = cd build/vllm && OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	-n 2 --dist loadgroup --no-loadscope-reorder $(TESTS)
 
 .PHONY: install demo demo-live demo-web test test-all lint miniature miniature-streaming
-.PHONY: check-model wheel sdist patches export try-release
+.PHONY: benchmarks check-model wheel sdist patches export try-release
 
 install: .venv/.installed
 	@$(RUN) vllm_build refresh
@@ -51,6 +51,10 @@ demo-web: install
 # AUDIO may also be a folder, and ARGS holds further flags.
 check-model: install
 	@$(RUN) benchmarks.vibevoice_asr.check_model $(DEMO_FLAGS) $${URL:+--url "$$URL"} $(ARGS)
+
+# ONLY names some of them.
+benchmarks: install
+	@$(RUN) benchmarks.vibevoice_asr.run_all $(if $(ONLY),--only $(ONLY)) $(ARGS)
 
 test: install
 	$(PYTEST) $(QUICK) $(PYTEST_ARGS)

@@ -16,10 +16,9 @@ from transformers.generation import BaseStreamer
 
 from .bench_serve import Request, bench_serve
 from .harness import reference
+from .harness.answers import USUAL
 from .harness.audio import RATE, user
 from .harness.server import Server
-
-TOKENS_PER_MINUTE = 300
 
 
 @dataclass
@@ -38,7 +37,7 @@ class Timing:
 
 
 def output_tokens(audio: np.ndarray) -> int:
-    return max(1, round(len(audio) / RATE / 60 * TOKENS_PER_MINUTE))
+    return max(1, round(len(audio) / RATE / 60 * USUAL))
 
 
 class Served:

@@ -165,6 +165,7 @@ def _parse_args() -> argparse.Namespace:
         help="on longer recordings, run only ours",
     )
     add("--repeats", type=int, default=5 if _GPU else 3)
+    add("--one-dtype", action="store_true", help="only that in which we run here")
     add("--compile", action="store_true", help="add our compiled mode")
     add(
         "--peers",
@@ -201,8 +202,10 @@ def main() -> None:
 
     # This also warms each contender up. On a CPU, a peer takes it in two pieces.
     probe = [0.05 * torch.randn((_PIECE_SECONDS + 1) * RATE, device=DEVICE)]
+    (exact,) = contenders[f"{PEER} float32"](probe)
+    if args.one_dtype:
+        contenders = {k: v for k, v in contenders.items() if _dtype_of(k) == _BF16}
     outputs = {name: encode(probe)[0].float() for name, encode in contenders.items()}
-    exact = outputs[f"{PEER} float32"]
     errors = {k: float((v - exact).norm() / exact.norm()) for k, v in outputs.items()}
 
     runs = [
@@ -234,16 +237,18 @@ def main() -> None:
         gflop = sum(cases[case]) * gflop_per_frame(ours) / _HOP
         spreads = {name: Spread(samples) for name, samples in samples_of.items()}
         rows += _rows(case, gflop, spreads, costs[case], rates)
+    for row in rows:
+        row["relative error"] = errors[row["contender"]]
     report.write(
         args.output,
         rows,
         ["GFLOPS", "extra MB" if args.memory else "GFLOPS / matmul"],
+        ["GFLOPS", "extra resident MB"],
         threads=torch.get_num_threads(),
         native_ops=native.ISA if native.is_loaded() else None,
         piece_seconds=args.piece_seconds,
-        matmul_gflops=rates[torch.float32],
+        matmul_gflops=rates.get(torch.float32),
         bf16_matmul_gflops=rates.get(torch.bfloat16),
-        relative_errors=errors,
     )
 
 

@@ -23,6 +23,7 @@ from .harness.audio import RATE, sound
 from .harness.realtime import open_call, packets
 from .harness.server import Server, serve
 from .harness.streaming import STRIDE, WINDOW
+from .rounds import SERVER_ENV
 
 # No audio comes twice, so that no cache has anything to give.
 _seeds = count()
@@ -52,12 +53,12 @@ async def run_case(
 ) -> report.Row:
     samples = WINDOW + (windows - 1) * STRIDE
     audios = [packets(sound(samples, next(_seeds)), RATE) for _ in range(sessions)]
-    server.call_worker("take_model_use")
+    server.call_worker("take_batches")
     start, apart = time.perf_counter(), 0 if together else STRIDE / RATE / sessions
     delays = await asyncio.gather(
         *(time_session(server.url, x, start + i * apart) for i, x in enumerate(audios))
     )
-    use = server.call_worker("take_model_use")[0]
+    batches = server.call_worker("take_batches")[0]
     return {
         "case": f"{sessions} at once",
         "contender": "together" if together else "spread",
@@ -65,12 +66,12 @@ async def run_case(
         "median delay s": float(np.median(delays)),
         "p99 delay s": float(np.percentile(delays, 99)),
         "keeps up": bool(np.max(delays) < STRIDE / RATE),
-        "windows / encoder pass": use["windows"] / use["encoder passes"],
+        "windows / encoder pass": float(np.mean(batches["windows"])),
     }
 
 
 async def benchmark(server: Server, args: argparse.Namespace) -> None:
-    server.call_worker("start_model_timer")
+    server.call_worker("start_counting")
     await run_case(server, sessions=1, windows=1)
     rows, most = [], 0
     for sessions in sorted(args.sessions):
@@ -81,25 +82,21 @@ async def benchmark(server: Server, args: argparse.Namespace) -> None:
     crowd = max(most, min(args.sessions), 2)
     rows.append(await run_case(server, crowd, args.windows, together=True))
     plotted = ["median delay s", "p99 delay s", "windows / encoder pass"]
-    report.write(args.output, rows, plotted, most_sessions_that_kept_up=most)
+    report.write(args.output, rows, plotted, hidden=["windows"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--sessions", type=int, nargs="+", default=[1, 2, 4, 8, 16])
-    parser.add_argument("--windows", type=int, default=20, help="in each session")
+    parser.add_argument("--sessions", type=int, nargs="+", default=[1, 4, 6, 8])
+    parser.add_argument("--windows", type=int, default=6, help="in each session")
     parser.add_argument("--small-encoders", action="store_true")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks/live"))
     args, flags = parser.parse_known_args()
 
-    flags = ["--enforce-eager", f"--worker-extension-cls={live_model.TIMER}", *flags]
-    env = {
-        "VLLM_SERVER_DEV_MODE": "1",  # For /collective_rpc.
-        "PYTHONPATH": str(Path(__file__).parents[2]),
-    }
+    flags = ["--enforce-eager", f"--worker-extension-cls={live_model.COUNTER}", *flags]
     with tempfile.TemporaryDirectory() as folder:
         model = live_model.save(Path(folder), args.small_encoders)
-        with serve(model, *flags, env=env) as server:
+        with serve(model, *flags, env=SERVER_ENV) as server:
             asyncio.run(benchmark(server, args))
 
 

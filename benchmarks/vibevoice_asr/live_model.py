@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The live benchmarks' checkpoint, and a timer for the model inside its worker."""
+"""The live benchmark's checkpoint, and a counter for the encoders in its worker."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ TEXT_TOKENS = 10
 """For each window, which is about what speech takes."""
 LAST_CHARACTER = "."
 """Of a window's text, and nowhere else in it."""
-TIMER = f"{__name__}.ModelTimer"
+COUNTER = f"{__name__}.BatchCounter"
 
 _CHOICES = 64
 
@@ -47,37 +46,18 @@ def save(folder: Path, small_encoders: bool = False) -> Path:
     return streaming.save(model.bfloat16(), tokenizer, folder)
 
 
-def _now() -> float:
-    if torch.cuda.is_available():
-        torch.accelerator.synchronize()
-    return time.perf_counter()
-
-
-class ModelTimer:
-    """A worker extension. Its hooks see every call only under --enforce-eager."""
+class BatchCounter:
+    """A worker extension, which counts the windows that are encoded together."""
 
     model_runner: Any
 
-    def start_model_timer(self) -> None:
-        model = self.model_runner.get_model()
-        self._model_use = {"seconds": 0.0, "encoder passes": 0, "windows": 0}
+    def start_counting(self) -> None:
+        self._batches: list[int] = []
+        self.model_runner.get_model().audio_tower.register_forward_pre_hook(
+            lambda _, inputs: self._batches.append(len(inputs[0].lengths))
+        )
 
-        def enter(*_: object) -> None:
-            self._model_use["seconds"] -= _now()
-
-        def leave(*_: object) -> None:
-            self._model_use["seconds"] += _now()
-
-        def count(_: object, inputs: tuple[Any, ...]) -> None:
-            self._model_use["encoder passes"] += 1
-            self._model_use["windows"] += len(inputs[0].lengths)
-
-        for part in (model.audio_tower, model, model.language_model.logits_processor):
-            part.register_forward_pre_hook(enter)
-            part.register_forward_hook(leave)
-        model.audio_tower.register_forward_pre_hook(count)
-
-    def take_model_use(self) -> dict[str, float]:
-        """What the model has done since the last call."""
-        use, self._model_use = self._model_use, dict.fromkeys(self._model_use, 0)
-        return use
+    def take_batches(self) -> dict[str, list[int]]:
+        """The windows in each of the encoders' passes since the last call."""
+        batches, self._batches = self._batches, []
+        return {"windows": batches}

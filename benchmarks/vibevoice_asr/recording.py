@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A recording of minutes: in windows, in one pass, and by the peers.
+"""One recording: in windows, in one pass, and by the peers.
 
-All contenders write 300 tokens a minute. They are in memory together, which few
-machines allow with the real decoder, so there is also an estimate for that.
+All contenders write the tokens of an ordinary meeting. They are in memory together,
+which few machines allow with the real decoder, so there is also an estimate for that.
 """
 
 import argparse
@@ -17,17 +17,15 @@ import torch
 from . import report
 from .contenders import Generate, Served
 from .harness.audio import RATE, encode
-from .harness.sized import REAL_LAYERS, WINDOW_S, WORDS_IN_ANSWER
+from .harness.sized import REAL_LAYERS, WINDOW_S, SizedModel
 from .rounds import Results, Sample, Setup, take_turns
 
 # contender: what runs it
 CONTENDERS = {
     "windows": "ours",
-    "backend": "back end",
     "one-pass": "ours",
+    "backend": "back end",
     "generate": "generate",
-    "windows-speakers": "ours",
-    "backend-clips": "back end",
 }
 _COUNTERS = {
     "prompt tokens": "vllm:prompt_tokens_total",
@@ -35,7 +33,6 @@ _COUNTERS = {
     "output tokens": "vllm:generation_tokens_total",
     "engine steps": "vllm:iteration_tokens_total_count",
     "windows": "vllm:transcription_windows_total",
-    "voice model audio s": "vllm:transcription_linking_seconds_total",
 }
 _PAUSE_S = 0.4
 _ESTIMATE = f"estimated s with {REAL_LAYERS} layers"
@@ -43,15 +40,8 @@ _ESTIMATE = f"estimated s with {REAL_LAYERS} layers"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("long").add_argument
-    add("--windows", type=int, default=12, help=f"of {WINDOW_S} s in the recording")
-    add(
-        "--contenders",
-        nargs="+",
-        choices=CONTENDERS,
-        default=list(CONTENDERS),
-        help="windows-speakers links the speakers, and in backend-clips the client "
-        "cuts the windows for the Transformers back end",
-    )
+    add("--windows", type=int, default=4, help=f"of {WINDOW_S} s in the recording")
+    add("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     add("--once", nargs="+", choices=CONTENDERS, default=[], help="in one round only")
 
 
@@ -63,21 +53,16 @@ def with_pauses(audio: np.ndarray) -> np.ndarray:
     return audio
 
 
-def transcribe(served: Served, response_format: str, audio: np.ndarray) -> None:
-    """Raises unless the transcript has every word of the checkpoint's answers."""
-    answer = served.server.client.audio.transcriptions.with_raw_response.create(
+def _in_windows(served: Served, model: SizedModel, audio: np.ndarray) -> None:
+    """Raises unless the transcript has the checkpoint's answer for each window."""
+    answer = served.server.client.audio.transcriptions.create(
         model=served.model,
         file=("recording.wav", encode(audio, subtype="PCM_16")),
-        response_format=response_format,  # type: ignore[call-overload]
         extra_body={"window_seconds": WINDOW_S + 1},
-    ).http_response.json()
-    words = WORDS_IN_ANSWER * len(audio) // (WINDOW_S * RATE)
-    if len(answer["text"].split()) != words:
+    )
+    texts = [s.text for s in model.segments] * (len(audio) // (WINDOW_S * RATE))
+    if answer.text != " ".join(texts):
         raise RuntimeError(f"The model left its script: {answer}")
-
-
-def _as_clips(served: Served, audio: np.ndarray) -> None:
-    served.time_together(np.split(audio, len(audio) // (WINDOW_S * RATE)))
 
 
 def _time_served(
@@ -91,7 +76,9 @@ def _time_served(
     return {"seconds": seconds, **counts}
 
 
-def _time(name: str, runner: Served | Generate, audio: np.ndarray) -> Sample:
+def _time(
+    name: str, runner: Served | Generate, model: SizedModel, audio: np.ndarray
+) -> Sample:
     runner.take_encoder_seconds()
     if isinstance(runner, Generate):
         timing = runner.time_one(audio)
@@ -100,13 +87,10 @@ def _time(name: str, runner: Served | Generate, audio: np.ndarray) -> Sample:
             "prompt tokens": timing.prompt_tokens or 0,
             "output tokens": len(timing.tokens),
         }
+    elif name == "windows":
+        sample = _time_served(runner, partial(_in_windows, runner, model), audio)
     else:
-        request = {
-            "windows": partial(transcribe, runner, "json"),
-            "windows-speakers": partial(transcribe, runner, "diarized_json"),
-            "backend-clips": partial(_as_clips, runner),
-        }.get(name, runner.time_one)
-        sample = _time_served(runner, request, audio)
+        sample = _time_served(runner, runner.time_one, audio)
     return {**sample, "encoder s": runner.take_encoder_seconds()}
 
 
@@ -114,12 +98,9 @@ def _rows(case: str, results: Results) -> list[report.Row]:
     rows = []
     for name, own in results.items():
         row: report.Row = {"case": case, "contender": name, **own}
-        for ours in ("windows", "windows-speakers"):
-            if ours in results and ours != name:
-                row[f"time / {ours}"] = own["seconds"].over(results[ours]["seconds"])
-                row[f"estimate / {ours}"] = own[_ESTIMATE].over(
-                    results[ours][_ESTIMATE]
-                )
+        if ours := results.get("one-pass"):
+            row["time / one pass"] = own["seconds"].over(ours["seconds"])
+            row["estimate / one pass"] = own[_ESTIMATE].over(ours[_ESTIMATE])
         rows.append(row)
     return rows
 
@@ -129,7 +110,7 @@ def compare(setup: Setup) -> None:
     kinds = list(dict.fromkeys(CONTENDERS[name] for name in args.contenders))
     dtypes = [torch.bfloat16 if kind == "ours" else setup.peer_dtype for kind in kinds]
     decoder = setup.real_width(dtypes, encoder={})
-    setup.save_model({}, decoder)
+    model = setup.save_model({}, decoder)
 
     start: dict[str, Callable[[], Served | Generate]] = {
         "ours": partial(setup.serve, beside=len(kinds) - 1),
@@ -140,11 +121,11 @@ def compare(setup: Setup) -> None:
     for runner in runners.values():
         runner.time_one(setup.unseen(3))
     if isinstance(ours := runners.get("ours"), Served):
-        transcribe(ours, "diarized_json", setup.unseen(WINDOW_S))
+        _in_windows(ours, model, setup.unseen(WINDOW_S))
 
     def measure(name: str) -> Sample:
         audio = with_pauses(setup.unseen(args.windows * WINDOW_S))
-        sample = _time(name, runners[CONTENDERS[name]], audio)
+        sample = _time(name, runners[CONTENDERS[name]], model, audio)
         # All but the encoders' time grows with the layers.
         rest = sample["seconds"] - sample["encoder s"]
         scale = REAL_LAYERS / decoder["num_hidden_layers"]
@@ -153,4 +134,5 @@ def compare(setup: Setup) -> None:
     contenders = {name: partial(measure, name) for name in args.contenders}
     for results in take_turns(contenders, args.repeats, args.once):
         rows = _rows(f"{args.windows * WINDOW_S} s", results)
-        setup.write(rows, ["seconds", "encoder s", _ESTIMATE])
+        hidden = ["prompt tokens", "cached tokens", "windows"]
+        setup.write(rows, ["seconds", "encoder s", _ESTIMATE], hidden)

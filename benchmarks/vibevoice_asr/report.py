@@ -6,7 +6,7 @@ import json
 import os
 import platform
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,9 @@ def _cell(value: object) -> str:
         median, low, high = map(_cell, (float(value), *_range(value)))
         return median if low == high else f"{median} ({low} to {high})"
     if isinstance(value, float):
-        return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
     return "" if value is None else str(value)
 
 
@@ -68,7 +70,8 @@ def _plot(rows: Sequence[Row], metrics: Sequence[str], path: Path) -> None:
     contenders = list(dict.fromkeys(row["contender"] for row in rows))
     figure = Figure(figsize=(5 * len(metrics), 4.5), layout="constrained")
     height = 0.8 / len(contenders)
-    for axes, metric in zip(figure.subplots(1, len(metrics), sharey=True), metrics):
+    (plots,) = figure.subplots(1, len(metrics), sharey=True, squeeze=False)
+    for axes, metric in zip(plots, metrics):
         for i, contender in enumerate(contenders):
             own = [r for r in rows if r["contender"] == contender and r.get(metric)]
             places = [
@@ -86,20 +89,39 @@ def _plot(rows: Sequence[Row], metrics: Sequence[str], path: Path) -> None:
     figure.savefig(path)
 
 
-def write(
+def save(
     output: Path, rows: Sequence[Row], plotted: Sequence[str], **facts: object
 ) -> None:
-    """Print `rows`, and write them as `output`.json and `output`.png."""
-    facts = {**machine(), **facts}
+    """Write `rows` as `output`.json and `output`.png."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    result = {**facts, "rows": [_with_samples(row) for row in rows]}
+    result = {**machine(), **facts, "rows": [_with_samples(row) for row in rows]}
     text = json.dumps(result, indent=2, default=str)
     output.with_suffix(".json").write_text(text + "\n")
     _plot(rows, plotted, output.with_suffix(".png"))
 
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    print(*(f"{key}: {_cell(value)}" for key, value in facts.items()), sep="\n")
-    print("|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
-    for row in rows:
-        print("|", " | ".join(_cell(row.get(key)) for key in columns), "|")
-    print(f"Wrote {output}.json and {output}.png")
+
+def as_markdown(
+    rows: Sequence[Row], hidden: Collection[str] = (), **facts: object
+) -> str:
+    """A list of the facts, and a table of all columns but the `hidden` ones."""
+    keys = [key for key in {key: 0 for row in rows for key in row} if key not in hidden]
+    table = [
+        [key[0].upper() + key[1:] for key in keys],
+        ["---"] * len(keys),
+        *([_cell(row.get(key)) for key in keys] for row in rows),
+    ]
+    lines = [f"- {key}: {_cell(value)}" for key, value in facts.items()]
+    lines += ["", *(f"| {' | '.join(cells)} |" for cells in table)]
+    return "\n".join(lines) + "\n"
+
+
+def write(
+    output: Path,
+    rows: Sequence[Row],
+    plotted: Sequence[str],
+    hidden: Collection[str] = (),
+    **facts: object,
+) -> None:
+    """Print `rows` as Markdown, and save them."""
+    print(as_markdown(rows, hidden, **facts))
+    save(output, rows, plotted, **facts)

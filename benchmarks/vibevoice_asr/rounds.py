@@ -4,8 +4,8 @@
 
 import argparse
 import os
+import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -32,6 +32,18 @@ GPU = torch.cuda.is_available()
 THREADS = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
 # BF16 where the device multiplies it natively, and otherwise float32.
 NATIVE_DTYPE = encoder_module.TiledAudioTower.dtype_for(torch.bfloat16, DEVICE.type)
+
+_PATHS = str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")
+# With these, a server can load a worker extension of ours, and lets us call it.
+SERVER_ENV = {
+    "PYTHONPATH": os.pathsep.join(filter(None, _PATHS)),
+    "VLLM_SERVER_DEV_MODE": "1",
+}
+if not GPU:
+    # Every contender gets every core. An engine with its worker in another process
+    # would spin on one of them.
+    SERVER_ENV["OMP_NUM_THREADS"] = str(THREADS)
+    SERVER_ENV["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 
 # A server's processes and its KV cache, without the weights.
 _CONTENDER_BYTES = 2.5e9
@@ -77,7 +89,7 @@ def take_turns(
                 continue
             sample = contenders[name]()
             figures = ", ".join(f"{key} {value:.4g}" for key, value in sample.items())
-            print(f"Round {repeat + 1}, {name}: {figures}", flush=True)
+            print(f"Round {repeat + 1}, {name}: {figures}", file=sys.stderr)
             for key, value in sample.items():
                 samples[name][key].append(value)
         yield {
@@ -95,7 +107,8 @@ class Setup(ExitStack):
         self.peer_dtype: torch.dtype = getattr(torch, args.dtype)
         self.seeds = count()
         self._part, self._flags = part, flags
-        self._started_at = time.monotonic()
+        self._table = ""
+        self.callback(lambda: print(self._table))
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.checkpoint = str(self.folder / "model")
 
@@ -123,7 +136,7 @@ class Setup(ExitStack):
             encoder = checkpoints.SMALL_ENCODER
         self._model = model = SizedModel(encoder, decoder)
         model.config.acoustic_tokenizer_chunk_size = _PEER_CHUNK_S * RATE
-        print(f"{self._part}: {model}", flush=True)
+        print(f"{self._part}: {model}", file=sys.stderr)
         if dummy:
             self._flags = ["--load-format=dummy", *self._flags]
         (model.save_config if dummy else model.save)(Path(self.checkpoint))
@@ -135,20 +148,11 @@ class Setup(ExitStack):
         """Start a server, which shares the device with `beside` other contenders."""
         timer = f"{EncoderTimer.__module__}.{EncoderTimer.__name__}"
         common = [f"--worker-extension-cls={timer}", "--max-model-len=8192"]
-        paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
-        settings = {
-            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-            "VLLM_SERVER_DEV_MODE": "1",
-        }
         if GPU:
             common.append(f"--gpu-memory-utilization={0.9 / (1 + beside):.2f}")
         else:
             common += ["--skip-mm-profiling", "--enforce-eager"]
-            # Every contender gets every core. An engine with its worker in another
-            # process would spin on one of them.
-            settings["OMP_NUM_THREADS"] = str(THREADS)
-            settings["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-        settings |= env or {}
+        settings = {**SERVER_ENV, **(env or {})}
         server = serve(self.checkpoint, *common, *flags, *self._flags, env=settings)
         return Served(self.enter_context(server), self.checkpoint)
 
@@ -157,17 +161,19 @@ class Setup(ExitStack):
         return self.serve(*flags, beside=beside)
 
     def write(
-        self, rows: Sequence[report.Row], plotted: Sequence[str], **facts: object
+        self,
+        rows: Sequence[report.Row],
+        plotted: Sequence[str],
+        hidden: Collection[str] = (),
+        **facts: object,
     ) -> None:
-        output = self.args.output
-        report.write(
-            output.with_name(f"{output.name}-{self._part}"),
-            rows,
-            plotted,
-            model=self._model,
-            threads=THREADS,
-            peer_dtype=self.args.dtype,
-            flags=self._flags,
-            elapsed_s=time.monotonic() - self._started_at,
-            **facts,
-        )
+        """Save the rounds so far. The last table is printed when the part ends."""
+        output = self.args.output.with_name(f"{self.args.output.name}-{self._part}")
+        facts |= {
+            "model": self._model,
+            "threads": THREADS,
+            "peer_dtype": self.args.dtype,
+            "flags": self._flags,
+        }
+        self._table = report.as_markdown(rows, hidden, **facts)
+        report.save(output, rows, plotted, **facts)

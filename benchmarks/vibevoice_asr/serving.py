@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Serve this model at its real size, beside the Transformers back end and `generate`.
+"""Serve this model beside the Transformers back end and `generate`.
 
-  split    The real decoder: encoder, prefill and decoding, each beside its limit.
-  kernels  The same with fewer layers, for each of the CPU's matrix kernels.
-  long     Three minutes in windows, in one pass, and by the peers.
+  long     A minute in windows, in one pass, and by the peers.
   clips    Sixteen short clips at once, with a small decoder.
   stall    Another stream's longest wait beside a long pass.
   load     Throughput and latency under `vllm bench serve`, of --model or else of
@@ -27,7 +25,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from . import clips, recording, report, split, stall
+from . import clips, recording, report, stall
 from .contenders import Generate, Served
 from .harness import checkpoints
 from .harness.audio import RATE, sound, user
@@ -37,8 +35,6 @@ from .rounds import GPU, NATIVE_DTYPE, THREADS, Setup
 from .watch import longest_stall, tree_bytes
 
 PARTS = {
-    "split": split.real_decoder,
-    "kernels": split.each_kernel,
     "long": recording.compare,
     "clips": clips.compare,
     "stall": stall.compare,
@@ -209,7 +205,7 @@ def parse_args(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     dtype = str(NATIVE_DTYPE).removeprefix("torch.")
     add("--dtype", default=dtype, help="of the peers, and in load also ours")
     add("--output", type=Path, default=Path("build/benchmarks/serving"))
-    for part in (split, recording, stall):
+    for part in (recording, stall):
         part.add_arguments(parser)
     args, flags = parser.parse_known_args(argv)
 
@@ -223,7 +219,7 @@ def parse_args(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
 
 def main(argv: list[str] | None = None) -> None:
     args, flags = parse_args(sys.argv[1:] if argv is None else argv)
-    # `generate` and the machine's limits run in this process.
+    # `generate` runs in this process.
     torch.set_num_threads(THREADS)
     for part in args.parts:
         if part == "load":

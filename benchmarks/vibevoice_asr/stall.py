@@ -12,21 +12,12 @@ from functools import partial
 
 from . import report
 from .contenders import Served
-from .harness.checkpoints import SMALL_DECODER
+from .harness.sized import TINY_DECODER
+from .long_audio import write_minutes
 from .rounds import Sample, Setup, take_turns
 from .watch import longest_stall
-from .windows import write_minutes
 
 _ENCODER = {"num_filters": 8, "depths": [1] * 7}
-_CONTEXT = 65536
-_DECODER = {
-    **SMALL_DECODER,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 1,
-    "num_key_value_heads": 1,
-    "head_dim": 32,
-    "max_position_embeddings": _CONTEXT,
-}
 _WINDOWS = "vllm:transcription_windows_total"
 
 
@@ -37,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _time_stall(setup: Setup, served: Served, minutes: int) -> Sample:
     server = served.server
-    path = write_minutes(setup.folder / "recording.wav", minutes, next(setup.seeds))
+    write_minutes(path := setup.folder / "recording.wav", minutes, next(setup.seeds))
     served.take_encoder_seconds()
     windows = server.metric(_WINDOWS)
     with path.open("rb") as file, longest_stall(server, served.model) as stall:
@@ -56,8 +47,8 @@ def _time_stall(setup: Setup, served: Served, minutes: int) -> Sample:
 
 
 def compare(setup: Setup) -> None:
-    setup.save_model(_ENCODER, _DECODER)
-    served = setup.serve(f"--max-model-len={_CONTEXT}")
+    setup.save_model(_ENCODER, TINY_DECODER)
+    served = setup.serve("--max-model-len=131072")
     _time_stall(setup, served, 1)
     lengths = {
         f"{minutes} min": partial(_time_stall, setup, served, minutes)
@@ -76,4 +67,4 @@ def compare(setup: Setup) -> None:
             }
             for case, own in results.items()
         ]
-        setup.write(rows, ["longest stall s", "first token s"])
+        setup.write(rows, ["longest stall s", "first token s"], ["contender"])

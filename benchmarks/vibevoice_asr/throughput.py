@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from .harness.audio import RATE, sound, user
 from .harness.server import serve
 
-# What the model writes for ordinary speech.
-_TOKENS_PER_SECOND = 5
+# What the model writes for an ordinary meeting.
+_TOKENS_PER_SECOND = 410 / 60
 
 
 def _measure(args: argparse.Namespace, flags: Sequence[str]) -> float:

@@ -9,14 +9,17 @@ every method is measured against the times that it reports.
 
 import argparse
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
+from transformers import pipeline
 
 from vllm.entrypoints.speech_to_text.segments.formats.cues import CueStyle, make_cues
 from vllm.entrypoints.speech_to_text.segments.transcript.aligner import CtcAligner
@@ -32,6 +35,8 @@ from vllm.multimodal.media.audio import load_audio
 from . import espeak, report, rooms
 from .forced_alignment import ForcedAlignment
 
+WHISPER, WHISPER_RATE, WHISPER_S = "openai/whisper-base", 16_000, 30
+
 Method = Callable[[Segment, np.ndarray, int], tuple[TimedWord, ...]]
 Starts = dict[int, float]
 """Times, by how many characters other than white space come before them."""
@@ -44,15 +49,32 @@ class Clip:
     rate: int
 
 
-def read_clips(recording: Path, transcript: Path) -> list[Clip]:
+def label(recording: Path) -> list[dict[str, Any]]:
+    """Whisper's text, with a segment for each piece that it hears at once."""
+    audio, _ = load_audio(recording, sr=WHISPER_RATE)
+    hear, segments = pipeline("automatic-speech-recognition", WHISPER), []
+    for start in range(0, math.ceil(len(audio) / WHISPER_RATE), WHISPER_S):
+        piece = audio[start * WHISPER_RATE :][: WHISPER_S * WHISPER_RATE]
+        end = start + len(piece) / WHISPER_RATE
+        segments.append(
+            {"start": start, "end": end, "text": hear(piece)["text"].strip()}
+        )
+    return segments
+
+
+def read_clips(recording: Path, transcript: Path | None) -> list[Clip]:
     audio, rate = load_audio(recording, sr=24_000)
+    if transcript:
+        items = json.loads(transcript.read_bytes())["segments"]
+    else:
+        items = label(recording)
     return [
         Clip(
             Segment(item["start"], item["end"], "0", item["text"]),
             audio[round(item["start"] * rate) : round(item["end"] * rate)],
             int(rate),
         )
-        for item in json.loads(transcript.read_text(encoding="utf-8"))["segments"]
+        for item in items
     ]
 
 
@@ -138,13 +160,13 @@ def compare(
 
 
 def in_rooms(
-    recordings: Sequence[Path], methods: dict[str, Method]
+    recordings: Sequence[Path], methods: dict[str, Method], names: Sequence[str]
 ) -> list[report.Row]:
     """Each reading is one segment."""
     readings = list(map(rooms.Reading.load, recordings))
     rng = np.random.default_rng(0)
     rows = []
-    for name in rooms.rooms(readings):
+    for name in names or rooms.rooms(readings):
         clips, truths = [], []
         for reading in readings:
             others = [other for other in readings if other is not reading] or readings
@@ -183,11 +205,13 @@ def main(argv: list[str] | None = None) -> None:
         "transcript",
         type=Path,
         nargs="?",
-        help="JSON whose `segments` have `start`, `end` and `text`, as verbose_json's",
+        help="JSON whose `segments` have `start`, `end` and `text`, as verbose_json's. "
+        "By default, Whisper writes the text",
     )
     parser.add_argument(
         "--readings", type=Path, nargs="+", default=[], help=rooms.Reading.load.__doc__
     )
+    parser.add_argument("--rooms", nargs="+", default=[], help="default: all")
     parser.add_argument("--aligner", default="facebook/wav2vec2-base-960h")
     parser.add_argument("--device", default="cpu", help="of the aligner")
     parser.add_argument("--voice", default="en-us", help="of espeak-ng")
@@ -195,8 +219,8 @@ def main(argv: list[str] | None = None) -> None:
         "--output", type=Path, default=Path("build/benchmarks/word_times")
     )
     args = parser.parse_args(argv)
-    if not (args.transcript if args.recording else args.readings):
-        parser.error("Give a recording and its transcript, or --readings.")
+    if not (args.recording or args.readings):
+        parser.error("Give a recording, or --readings.")
 
     methods: dict[str, Method] = {
         "By characters": by_characters,
@@ -204,7 +228,7 @@ def main(argv: list[str] | None = None) -> None:
         "Forced alignment": ForcedAlignment(args.aligner, args.device),
         "Aligned": CtcAligner(args.aligner, args.device).align,
     }
-    rows = in_rooms(args.readings, methods) if args.readings else []
+    rows = in_rooms(args.readings, methods, args.rooms) if args.readings else []
     if args.recording:
         clips = read_clips(args.recording, args.transcript)
         rows += without_labels(clips, methods, args.voice)

@@ -85,8 +85,8 @@ def save(folder: Path, hf_layout: bool = False) -> Path:
 
     # With this base, the last dimensions of a head do not turn with position.
     rope = {"rope_type": "default", "rope_theta": 1e12}
-    # An hour fits, with room for its transcript.
-    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 65536}
+    # The real context, in which an hour fits with a dense transcript.
+    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 131072}
     decoder = {**checkpoints.SMALL_DECODER, **sizes}
     model = checkpoints.random_model(
         tokenizer,

@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Checkpoints of the real width and any depth, which answer at the real length.
+"""Checkpoints of any size, which write a given answer in the real number of tokens.
 
 Every weight is dense and random. The embeddings are so large that the last token
 outlasts the layers, and the head looks the next one up from it. That gives the same
-answer to any audio: two speakers' turns in `WINDOW_S` seconds.
+answer to any audio.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -17,14 +17,22 @@ from typing import Any
 import regex as re
 import torch
 from safetensors.torch import save_file
+from tokenizers import Regex, decoders
 from transformers import (
     GenerationConfig,
     PreTrainedTokenizerBase,
+    PreTrainedTokenizerFast,
     VibeVoiceAsrConfig,
     VibeVoiceAsrForConditionalGeneration,
 )
 
+from vllm.entrypoints.speech_to_text.segments.adapters.vibevoice_asr.answer import (
+    write_answer,
+)
+from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
+
 from . import checkpoints, reference
+from .answers import make_segments, split_tokens
 from .scripted import END
 
 REAL_LAYERS = 28
@@ -37,31 +45,23 @@ REAL_DECODER = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
 }
 _REAL_VOCABULARY = 152064
+# The smallest sizes that have the real context, for when only the rest should count.
+TINY_ENCODER = {"num_filters": 1, "depths": [0] * 7}
+TINY_DECODER = {
+    **checkpoints.SMALL_DECODER,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "max_position_embeddings": REAL_DECODER["max_position_embeddings"],
+}
 
 WINDOW_S = 15
-_WORDS = [f" w{i:02}" for i in range(71)]
-# A token for each piece, and no piece twice. That is 300 tokens a minute.
-ANSWER = [
-    '[{"Start":0,"End":7.5,"Speaker":0,"Content":"So',
-    *_WORDS[:35],
-    '."},{"Start":7.5,"End":15,"Speaker":1,"Content":"Well',
-    *_WORDS[35:],
-    '."}]',
-    END,
-]
-WORDS_IN_ANSWER = len(_WORDS) + 2
+"""The length of the recording whose answer a checkpoint writes by default."""
 
 _EMBEDDING_STD = 32.0
 # Weights repeat this many random numbers, which is far quicker than drawing each.
 _POOL = 1_000_003
-
-
-def _tokenizer() -> PreTrainedTokenizerBase:
-    """With a token for each word, prompts are as long as the real tokenizer's."""
-    text = reference.trained_prompt(1)
-    tokenizer = checkpoints.small_tokenizer(text, size=512)
-    tokenizer.add_tokens(ANSWER[:-1])
-    return tokenizer
 
 
 def real_width(layers: int) -> dict[str, Any]:
@@ -75,10 +75,27 @@ class SizedModel:
     encoder: dict[str, Any]
     """`{}` gives the full-size encoders."""
     decoder: dict[str, Any]
+    segments: list[Segment] = field(default_factory=lambda: make_segments(WINDOW_S))
+    """What it writes."""
+
+    @cached_property
+    def _answer_tokens(self) -> list[str]:
+        """A token can have only one successor, so each is numbered to be unique."""
+        tokens = split_tokens(write_answer(self.segments))
+        return [f"{token}‹{number}›" for number, token in enumerate(tokens)]
 
     @cached_property
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        return _tokenizer()
+        """With a token for each word, prompts are as long as the real tokenizer's."""
+        qwen = checkpoints.small_tokenizer(reference.trained_prompt(1), size=512)
+        qwen.add_tokens(self._answer_tokens)
+        # Decoding drops the tokens' numbers. Qwen's class would not load this decoder.
+        unnumber = decoders.Replace(Regex(r"‹\d+›"), "")
+        backend = qwen.backend_tokenizer
+        backend.decoder = decoders.Sequence([decoders.ByteLevel(), unnumber])
+        return PreTrainedTokenizerFast(
+            tokenizer_object=backend, **qwen.special_tokens_map
+        )
 
     @cached_property
     def config(self) -> VibeVoiceAsrConfig:
@@ -117,7 +134,8 @@ class SizedModel:
             weight[: len(codes)] = codes
             weight *= _EMBEDDING_STD
         elif "lm_head" in name:
-            ids = [self.tokenizer.encode(text)[-1] for text in ("\n", *ANSWER)]
+            answer = self.tokenizer.convert_tokens_to_ids([*self._answer_tokens, END])
+            ids = [self.tokenizer.encode("\n")[-1], *answer]
             directions = torch.nn.functional.normalize(codes).to(weight.dtype)
             weight[ids[1:]] = directions[ids[:-1]]
 
@@ -148,3 +166,7 @@ class SizedModel:
             files |= dict.fromkeys(weights, file)
         index = json.dumps({"metadata": {}, "weight_map": files})
         (folder / "model.safetensors.index.json").write_text(index)
+
+
+def tiny(segments: list[Segment]) -> SizedModel:
+    return SizedModel(TINY_ENCODER, TINY_DECODER, segments)

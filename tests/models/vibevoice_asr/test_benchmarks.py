@@ -5,15 +5,27 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
-from transformers import VibeVoiceAsrConfig, VibeVoiceAsrForConditionalGeneration
+from transformers import (
+    AutoTokenizer,
+    VibeVoiceAsrConfig,
+    VibeVoiceAsrForConditionalGeneration,
+)
 
-from benchmarks.vibevoice_asr import encoder_traffic, report, rounds, serving, split
+from benchmarks.vibevoice_asr import (
+    encoder_traffic,
+    long_audio,
+    report,
+    rounds,
+    run_all,
+    serving,
+)
 from benchmarks.vibevoice_asr.contenders import Generate, Served
-from benchmarks.vibevoice_asr.harness import checkpoints, sized
+from benchmarks.vibevoice_asr.harness import answers, checkpoints, sized
 from benchmarks.vibevoice_asr.watch import longest_stall
 
 from . import reference
@@ -31,8 +43,8 @@ def test_encoder_benchmark_runs_without_vllm(tmp_path):
     subprocess.run([sys.executable, "-c", program, *flags], cwd=root, check=True)
 
     result = json.loads((tmp_path / "result.json").read_text())
-    assert result["relative_errors"]["ours float32"] < 1e-3
     (ours,) = (row for row in result["rows"] if row["contender"] == "ours float32")
+    assert ours["relative error"] < 1e-3
     assert ours["GFLOPS"] * ours["seconds"] == pytest.approx(27.2, abs=0.1)
     assert (tmp_path / "result.png").read_bytes().startswith(b"\x89PNG")
 
@@ -65,8 +77,8 @@ def test_contenders_read_and_write_as_many_tokens(server, hf_checkpoint, tokeniz
 
     for timings in (served, generated):
         assert [timing.prompt_tokens for timing in timings] == list(map(len, prompts))
-    assert [len(timing.tokens) for timing in generated] == [15, 5]
-    assert server.metric("vllm:generation_tokens_total") - before == 20
+    assert [len(timing.tokens) for timing in generated] == [20, 7]
+    assert server.metric("vllm:generation_tokens_total") - before == 27
 
 
 def test_the_watched_stream_outlasts_another_request(server):
@@ -75,29 +87,16 @@ def test_the_watched_stream_outlasts_another_request(server):
     with longest_stall(server, model) as stall:
         Served(server, model).time_one(sound(20 * RATE, seed=13))
     assert stall.value > 0
-    # The request's 100 tokens, and one of the stream's beside each.
-    assert server.metric("vllm:generation_tokens_total") - before >= 200
+    # The request's 137 tokens, and one of the stream's beside each.
+    assert server.metric("vllm:generation_tokens_total") - before >= 274
 
 
-@pytest.fixture(scope="module")
-def real_size():
-    return sized.SizedModel({}, sized.real_width(28))
-
-
-def test_the_real_size_is_the_published_one(real_size, published_hf):
+def test_the_real_size_is_the_published_one(published_hf):
+    real_size = sized.SizedModel({}, sized.real_width(28))
     config = VibeVoiceAsrConfig.from_pretrained(published_hf)
     with torch.device("meta"):
         published = VibeVoiceAsrForConditionalGeneration(config)
     assert real_size.count() == published.num_parameters()
-
-
-def test_work_is_counted_as_by_hand(real_size):
-    layer = 3584 * (2 * 3584 + 2 * 512 + 3 * 18944)
-    weights = 28 * layer + 3584 * 152064
-    assert split.step_gb(real_size) == pytest.approx(2 * weights / 1e9, rel=1e-3)
-    # An hour's layers, and its attention.
-    assert split.prefill_gflop(real_size, 27000) == pytest.approx(499e3, rel=1e-2)
-    assert split.encoder_gflop(real_size, 60 * RATE) == pytest.approx(3264, rel=2e-2)
 
 
 @pytest.mark.parametrize(
@@ -124,9 +123,15 @@ def test_contenders_take_turns_and_are_compared_within_a_round(tmp_path, capsys)
     *_, results = rounds.take_turns(contenders, repeats=3)
     ratio = results["b"]["s"].over(results["a"]["s"])
     row = {"case": "c", "contender": "b", **results["b"], "ratio": ratio}
-    report.write(tmp_path / "result", [row], ["s", "ratio"])
+    report.write(tmp_path / "result", [row], ["s"], hidden=["case"], layers=2)
 
-    assert "| c | b | 12 (2 to 50) | 3 (2 to 10) |" in capsys.readouterr().out
+    assert capsys.readouterr().out.strip().splitlines() == [
+        "- layers: 2",
+        "",
+        "| Contender | S | Ratio |",
+        "| --- | --- | --- |",
+        "| b | 12 (2 to 50) | 3 (2 to 10) |",
+    ]
     (written,) = json.loads((tmp_path / "result.json").read_text())["rows"]
     assert (written["ratio"], written["samples"]["ratio"]) == (3, [2, 3, 10])
 
@@ -140,7 +145,7 @@ def test_a_contender_can_be_left_out_of_later_rounds():
 @pytest.mark.parametrize(
     ("argv", "parts"),
     [
-        ("--block-size=32", ["split", "kernels", "long", "clips", "stall"]),
+        ("--block-size=32", ["long", "clips", "stall"]),
         ("--model m --block-size=32", ["load"]),
         ("--block-size=32 --separate-encoder", ["load"]),
         ("--parts stall load --rounds=2 --block-size=32", ["stall", "load"]),
@@ -153,7 +158,7 @@ def test_flags_choose_the_parts(argv, parts):
 
 def test_a_model_is_refused_where_it_would_be_ignored(capsys):
     with pytest.raises(SystemExit):
-        serving.parse_args(["--parts=split", "--model=m"])
+        serving.parse_args(["--parts=long", "--model=m"])
     assert "need load among --parts" in capsys.readouterr().err
 
 
@@ -164,9 +169,9 @@ def test_the_sized_checkpoint_is_dense_and_keeps_to_its_script(tmp_path):
     loaded = checkpoints.load_reference(tmp_path)
     assert all(w.count_nonzero() > 0.99 * w.numel() for w in loaded.parameters())
 
-    answer = reference.transcribe(loaded, model.tokenizer, sound(RATE))
-    turns = [(x["Start"], x["End"], x["Speaker"]) for x in json.loads(answer)]
-    assert turns == [(0, 7.5, 0), (7.5, 15, 1)]
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    answer = reference.transcribe(loaded, tokenizer, sound(RATE))
+    assert answer == answers.make_answer(sized.WINDOW_S)
 
 
 def run_part(tmp_path, part, *flags):
@@ -179,15 +184,12 @@ def run_part(tmp_path, part, *flags):
 @pytest.mark.slow_test
 def test_a_long_recording_is_the_same_work_for_all(tmp_path):
     rows = {row["contender"]: row for row in run_part(tmp_path, "long", "--windows=2")}
-    tokens = dict.fromkeys(rows, 150)
-    assert {name: row["output tokens"] for name, row in rows.items()} == tokens
-    assert rows["windows"]["windows"] == rows["windows-speakers"]["windows"] == 2
-    for ours, peer in [
-        ("one-pass", "backend"),
-        ("one-pass", "generate"),
-        ("windows", "backend-clips"),
-    ]:
-        assert rows[ours]["prompt tokens"] == rows[peer]["prompt tokens"]
+    tokens = {name: row["output tokens"] for name, row in rows.items()}
+    # Half a minute at 410 tokens a minute.
+    assert tokens == pytest.approx(dict.fromkeys(rows, 205), abs=3)
+    assert rows["windows"]["windows"] == 2
+    for peer in "backend", "generate":
+        assert rows[peer]["prompt tokens"] == rows["one-pass"]["prompt tokens"]
     assert all(0 < row["encoder s"] < row["seconds"] for row in rows.values())
 
 
@@ -195,11 +197,6 @@ def test_a_long_recording_is_the_same_work_for_all(tmp_path):
 @pytest.mark.parametrize(
     ("part", "flags", "cases"),
     [
-        (
-            "split",
-            ["--clip-seconds=2"],
-            ["encoder", "prefill", "decoding", "step of 1", "step of 12"],
-        ),
         ("clips", [], ["16 clips"] * 2),
         ("stall", ["--stall-minutes", "1", "2"], ["1 min", "2 min"]),
     ],
@@ -208,3 +205,29 @@ def test_a_part_reports_each_case(tmp_path, part, flags, cases):
     rows = run_part(tmp_path, part, *flags)
     assert [row["case"] for row in rows] == cases
     assert all(row.get("seconds", row.get("longest stall s")) > 0 for row in rows)
+
+
+@pytest.mark.slow_test
+def test_long_recordings_have_a_meetings_tokens_and_share_steps(tmp_path):
+    long_audio.main(["--minutes=5", "--longer=2", f"--output={tmp_path}/result"])
+    one, two, *others = json.loads((tmp_path / "result.json").read_text())["rows"]
+    assert one["output tokens"] == pytest.approx(5 * 410, rel=0.1)
+    assert two["engine steps"] < 0.8 * two["output tokens"]
+    assert [row["output tokens"] for row in others] == [1, 1, 1]
+
+
+def test_the_report_goes_on_after_a_failure(tmp_path, monkeypatch):
+    commands = {"first": "missing", "second": "vibevoice_asr.throughput --help"}
+    monkeypatch.setattr(run_all, "SPEED", commands)
+    monkeypatch.chdir(Path(__file__).parents[3])
+    assert run_all.main([f"--output={tmp_path}/report.md"]) == 1
+
+    machine, first, second = (tmp_path / "report.md").read_text().split("\n## ")
+    assert f"- torch: {torch.__version__}" in machine and "- vllm: " in machine
+    assert "It failed" in first and "No module named benchmarks.missing" in first
+    assert "usage: " in second and "It failed" not in second
+
+
+def test_every_benchmark_of_the_report_exists():
+    for command in (run_all.SPEED | run_all.ON_REQUEST).values():
+        assert find_spec(f"benchmarks.{command.split()[0]}"), command
