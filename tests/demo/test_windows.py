@@ -203,16 +203,18 @@ class TestCrampedServer:
 
     def test_pass_that_runs_out_of_context_goes_on(self, cramped):
         phrases = [
-            "one two three four five six",
-            "seven eight nine zero up down",
-            "left right stop go yes two",
-            "hello world three one nine four",
-            "five up six down eight go left",
+            "one two",
+            "eight nine",
+            "left stop",
+            "hello world",
+            "five six",
+            "go down",
         ]
         scripts = [Script(x, VOICES[i % 2], 189) for i, x in enumerate(phrases)]
-        clip = accuracy.converse(scripts, [0.1, *[0.35] * 4, 0.1])
-        # With this prompt, the clip fits but its dense transcript does not.
-        prompt = "q" * 85
+        clip = accuracy.converse(scripts, [0.1, *[0.35] * 5, 0.1])
+        # With this prompt, the clip fits one pass. But it is denser than any that the
+        # server plans for, so its transcript does not.
+        prompt = "q" * 117
         chat = cramped.client.chat.completions.create(
             model="miniature", messages=accuracy.messages(clip, prompt)
         )
@@ -238,7 +240,7 @@ class TestCrampedServer:
         before = cramped.metric("vllm:transcription_windows_total")
         silence = accuracy.Clip(accuracy.encode(np.zeros((60_000, 8)), 1000), "wav", ())
         meeting.transcribe(
-            cramped.client, silence, multichannel=True, window_seconds=14
+            cramped.client, silence, multichannel=True, window_seconds=12
         )
         windows = cramped.metric("vllm:transcription_windows_total") - before
         # Eight channels may take 60 s together, so a window has at most 7.5 s.

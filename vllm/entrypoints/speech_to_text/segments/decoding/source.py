@@ -30,7 +30,7 @@ from .engine import Engine
 from .options import TranscriptionOptions
 
 _WINDOW_S = 300
-# A default window takes this much of a pass, which leaves room for dense speech.
+# A default window takes this much of a pass, as a few minutes can be very dense.
 _WINDOW_SHARE = 0.5
 
 # What a warning says, by its code.

@@ -75,6 +75,16 @@ class PassAdapter(ABC):
         """A reader of the answer for so many seconds of audio."""
 
     @property
+    def dense_tokens_per_second(self) -> float:
+        """What the answer takes for dense speech, for which passes leave room."""
+        return self.tokens_per_second
+
+    @property
+    def context_per_second(self) -> float:
+        """The tokens that are planned for a second of audio and its answer."""
+        return self.audio_tokens_per_second + self.dense_tokens_per_second
+
+    @property
     def limits(self) -> AudioLimits:
         rate, operator = round(self.stt_config.sample_rate), OperatorLimits.from_env()
         return AudioLimits(rate, self.longest_audio_s, "the model", _FILE_MB, operator)
@@ -125,8 +135,7 @@ class PassAdapter(ABC):
         second = np.zeros(round(self.stt_config.sample_rate), np.float32)
         prompt = cast(dict, self.make_prompt(second, options))
         ids = prompt.get("prompt_token_ids") or self.tokenizer.encode(prompt["prompt"])
-        rate = self.audio_tokens_per_second + self.tokens_per_second
-        seconds = (self.config.max_model_len - len(ids)) / rate
+        seconds = (self.config.max_model_len - len(ids)) / self.context_per_second
         if seconds < 1:
             raise VLLMValidationError(
                 f"The prompt takes {len(ids)} tokens, which leaves too few of "

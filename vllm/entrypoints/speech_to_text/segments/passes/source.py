@@ -43,11 +43,6 @@ class PassSource(SegmentSource):
             self._drafts = Drafts(vllm_config, adapter, self.parallel_windows)
             self.uses_predictions = True
 
-    @property
-    def _tokens_per_second(self) -> float:
-        """What a second of audio and its transcript take of the KV cache."""
-        return self._adapter.audio_tokens_per_second + self._adapter.tokens_per_second
-
     def longest_pass_s(self, options: TranscriptionOptions | None = None) -> float:
         if options:
             self._adapter.check_context(options)
@@ -65,7 +60,7 @@ class PassSource(SegmentSource):
         config = self._vllm_config
         counts = [_MAX_PARALLEL_WINDOWS, config.scheduler_config.max_num_seqs // 2]
         if cache_tokens := config.cache_config.kv_cache_size_tokens:
-            window_tokens = window_s * self._tokens_per_second
+            window_tokens = window_s * self._adapter.context_per_second
             counts.append(int(cache_tokens / window_tokens))
         return max(1, min(counts)) * config.parallel_config.data_parallel_size
 
@@ -73,7 +68,7 @@ class PassSource(SegmentSource):
         config, parallel = self._vllm_config, self._vllm_config.parallel_config
         ranks = parallel.data_parallel_size / parallel._api_process_count
         tokens = config.cache_config.kv_cache_size_tokens or math.inf
-        seconds = ranks * tokens / self._tokens_per_second
+        seconds = ranks * tokens / self._adapter.context_per_second
         return seconds, int(ranks * config.scheduler_config.max_num_seqs)
 
     async def open(self, task: RecordingTask) -> Decode:

@@ -21,7 +21,9 @@ ARCHITECTURE = "VibeVoiceAsrForConditionalGeneration"
 
 
 class VibeVoiceAsrAdapter(DraftingAdapter):
-    tokens_per_second = 5
+    # Published answers have 320 to 640 tokens a minute, and 410 for AMI's meetings.
+    tokens_per_second = 410 / 60
+    dense_tokens_per_second = 640 / 60
     speaker_label = ',"Speaker":{}'
 
     @property
