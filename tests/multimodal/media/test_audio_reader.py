@@ -138,6 +138,28 @@ def test_only_a_lasting_jump_moves_the_clock(timestamps, starts):
     assert [piece.start for piece in pieces] == pytest.approx(starts)
 
 
+@pytest.mark.parametrize(("until", "last"), [(8.5, 13), (9.5, 16)])
+def test_jump_is_ignored_only_if_it_is_undone_within_six_seconds(until, last):
+    data = bytearray(write("flv", beeps(1, 13, seconds=14)))
+    with av.open(io.BytesIO(data)) as container:
+        for packet in container.demux():
+            if packet.size and 3 < packet.pts / 1000 < until:
+                # A tag has its milliseconds in these bytes. No muxer would go back.
+                data[packet.pos + 4 : packet.pos + 7] = (packet.pts + 3000).to_bytes(
+                    3, "big"
+                )
+    assert_reads(bytes(data), 1, last)
+
+
+@pytest.mark.parametrize("name", ["mp4", "webm", "ogg", "mp3", "flac"])
+def test_ordinary_packets_are_handled_many_at_a_time(name):
+    checked = []
+    reader = AudioReader(io.BytesIO(plain(name)), RATE, checked.append)
+    samples = sum(block.size for block in reader.blocks())
+    assert len(checked) < 8
+    assert checked[-1] == pytest.approx(samples / RATE, abs=1e-3)
+
+
 def crc(data, polynomial, bits):
     value = 0
     for bit in np.unpackbits(np.frombuffer(data, np.uint8)).tolist():

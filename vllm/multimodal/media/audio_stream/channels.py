@@ -32,9 +32,9 @@ def to_samples(frames: Sequence["av.AudioFrame"]) -> np.ndarray:
         [memoryview(plane)[: frame.samples * width] for plane in frame.planes]
         for frame in frames
     ]
-    data = b"".join(piece for plane in zip(*planes) for piece in plane)
+    data = bytearray().join(piece for plane in zip(*planes) for piece in plane)
     with np.errstate(over="ignore", invalid="ignore"):
-        samples = np.frombuffer(data, dtype).astype(np.float32)
+        samples = np.frombuffer(data, dtype).astype(np.float32, copy=False)
     if dtype.kind != "f":
         samples /= 2.0 ** (8 * dtype.itemsize - 1)
     if dtype.kind == "u":
@@ -46,6 +46,8 @@ def to_samples(frames: Sequence["av.AudioFrame"]) -> np.ndarray:
 
 def mix_to_rows(samples: np.ndarray, rows: int) -> np.ndarray:
     """Spare rows are silent, and spare channels are mixed into the rows."""
+    if rows == 1:
+        return mix_to_mono(samples)[None]
     mixed = np.zeros((rows, samples.shape[1]), np.float32)
     for row in range(min(rows, len(samples))):
         mixed[row] = mix_to_mono(samples[row::rows])

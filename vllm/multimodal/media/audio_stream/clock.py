@@ -21,11 +21,12 @@ _LOOK_AHEAD_PIECES = 400
 
 @dataclass(slots=True)
 class Piece:
-    """A packet or a frame."""
+    """Packets or frames that follow each other without a break."""
 
     timestamp: float
     seconds: float
     frame: "av.AudioFrame | None" = None
+    """Its samples. A piece of packets may have those of its first."""
     after_damage: bool = False
     """What came before it could not be read."""
     after_skip: bool = False
@@ -60,11 +61,11 @@ def place(
     """
     ahead: deque[Piece] = deque()
 
-    def pieces_until_undone(expected: float) -> int:
-        seconds = 0.0
+    def pieces_until_undone(expected: float, seconds: float) -> int:
         for index in range(_LOOK_AHEAD_PIECES):
             if index == len(ahead):
-                if seconds > _LOOK_AHEAD_S or not (piece := next(pieces, None)):
+                is_far = index and seconds > _LOOK_AHEAD_S
+                if is_far or not (piece := next(pieces, None)):
                     break
                 ahead.append(piece)
             if _is_on_time(ahead[index].timestamp - expected - seconds):
@@ -79,7 +80,7 @@ def place(
         lead = piece.timestamp - expected
         ignored = max(0, ignored - 1)
         if not ignored and not _is_on_time(lead):
-            ignored = pieces_until_undone(expected + piece.seconds)
+            ignored = pieces_until_undone(expected, piece.seconds)
             is_jump = not ignored
         else:
             is_jump = not ignored and piece.after_damage and lead > _MIN_DAMAGED_HOLE_S

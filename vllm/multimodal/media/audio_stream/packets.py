@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Reads a container's packets, and notices the bytes that FFmpeg passes over."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -27,12 +28,19 @@ _FRAMING_BYTES = {
     "flv": 512,
     "mpegts": 2048,
     "asf": 2048,
+    "aac": 0,
 }
 _MIN_MP3_SKIP_BYTES = 512
 _MAX_MP3_FRAME_BYTES = 2881
 _MAX_FLAC_BYTES_PER_SAMPLE = 4 * 8
 # Zeros that may belong to the last packet.
 _KEPT_PADDING_BYTES = 2**16
+
+
+def _flac_size(packet: "av.Packet") -> int:
+    """The last packet also holds whatever follows it."""
+    most = (packet.duration or 0) * _MAX_FLAC_BYTES_PER_SAMPLE
+    return min(packet.size, most or packet.size)
 
 
 class Demuxer:
@@ -52,29 +60,32 @@ class Demuxer:
 
         Of the zeros that end the file, at most `silence_bytes` are audio.
         """
-        extent = self.extent
-        # The last known position, and the bytes in packets since then.
-        position, size, tag_end = None, 0, 0
+        extent, framing = self.extent, _FRAMING_BYTES.get(self._format, math.inf)
+        is_mp3, is_flac = self._format == "mp3", self._format == "flac"
+        # The last known position, and where the packets since then end.
+        position, end, tag_end = None, 0, 0
         for packet in self._read(silence_bytes):
-            if packet.stream_index in self.cover_art:
+            if self.cover_art and packet.stream_index in self.cover_art:
                 extent.picture_bytes += packet.size
                 continue
             skipped = False
-            if packet.pos is not None and packet.pos != position:
+            if (start := packet.pos) is not None and start != position:
                 if position is None:
-                    extent.first_byte = packet.pos
-                elif packet.pos > position + size:
-                    skipped = self._is_damage(position + size, packet.pos)
-                position, size = packet.pos, 0
-            size += self._size_of(packet)
-            extent.last_byte = max(extent.last_byte, (position or 0) + size)
+                    extent.first_byte = start
+                elif start - end > framing:
+                    skipped = not self._is_tag_at(end)
+                position = end = start
+            end += _flac_size(packet) if is_flac else packet.size
+            if end > extent.last_byte:
+                extent.last_byte = end
             extent.packets += 1
 
-            if self._format == "mp3" and position is not None:
+            if is_mp3 and position is not None:
                 if position < tag_end:  # What looks like frames in its picture.
                     continue
                 # What is not a frame opens the next packet.
-                if (data := bytes(packet))[0] != 0xFF:
+                if memoryview(packet)[0] != 0xFF:
+                    data = bytes(packet)
                     if data.lstrip(b"\0").startswith(TAGS):
                         tag_end = self._id3_end(position, data)
                         continue
@@ -83,16 +94,10 @@ class Demuxer:
                     skipped = len(data) > _MIN_MP3_SKIP_BYTES and any(data)
             yield packet, skipped
 
-    def _size_of(self, packet: "av.Packet") -> int:
-        if self._format == "flac" and packet.duration:
-            # The last packet also holds whatever follows it.
-            return min(packet.size, packet.duration * _MAX_FLAC_BYTES_PER_SAMPLE)
-        return packet.size
-
-    def _is_damage(self, start: int, end: int) -> bool:
-        if self._format == "aac":
-            return not self._file.read_at(start, 16).startswith(TAGS)
-        return end - start > _FRAMING_BYTES.get(self._format, end)
+    def _is_tag_at(self, position: int) -> bool:
+        """FFmpeg passes over the tags between joined AAC files."""
+        is_aac = self._format == "aac"
+        return is_aac and self._file.read_at(position, 16).startswith(TAGS)
 
     def _id3_end(self, position: int, data: bytes) -> int:
         """Where the tag of a joined MP3 file ends."""

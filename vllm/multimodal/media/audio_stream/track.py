@@ -1,6 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Decodes one audio track of a container, past any damage."""
+"""Decodes one audio track of a container, past any damage.
+
+An hour has up to 180,000 packets, and FFmpeg decodes one in about 10 µs. So the loops
+here do little for an ordinary packet, and join such packets into pieces of seconds.
+"""
 
 import math
 from collections.abc import Iterator
@@ -24,6 +28,7 @@ except ImportError:
 if TYPE_CHECKING:
     from av.container import InputContainer
 
+_BROADCASTS = ("mpegts", "mpeg")
 # In a broadcast, a longer jump is a change of clock. This is FFmpeg's rule.
 _MAX_BROADCAST_JUMP_S = 10.0
 # A hole may show only in the timestamp of the page after the lost one.
@@ -33,6 +38,10 @@ _MIN_DAMAGED_END_S = 0.5
 # In these, each packet states its own rate and channels.
 _FORMATS_THAT_MAY_CHANGE = ("aac", "ac3", "eac3", "mp3", "mpeg", "mpegts")
 _SAMPLE_EVERY = 16
+# A piece ends once it has this many seconds or samples.
+_PIECE_S, _PIECE_SAMPLES = 2.0, 2**16
+# It also ends at a timestamp that is further off than Matroska's rounding explains.
+_ROUNDING_S = 0.002
 # A stated length may be rounded, or leave out a codec's padding.
 _STATED_SLACK_S = 2.0
 # Silence decoded from other tracks: at the start, and for each second of this one.
@@ -58,6 +67,16 @@ def _choose(container: "InputContainer", number: int | None) -> "av.AudioStream"
         raise UnreadableAudioError("The file has no audio track that can be decoded.")
     default = av.stream.Disposition.default
     return next((t for t in readable if t.disposition & default), readable[0])
+
+
+def _has_samples(frame: "av.AudioFrame") -> bool:
+    return frame.samples > 0 and frame.rate > 0
+
+
+def _goes_on(piece: Piece, timestamp: float) -> bool:
+    """Whether what has that timestamp may be added to the piece."""
+    lead = timestamp - piece.timestamp - piece.seconds
+    return piece.seconds < _PIECE_S and -_ROUNDING_S < lead < _ROUNDING_S
 
 
 class Track:
@@ -130,44 +149,84 @@ class Track:
         tick, end = float(self._stream.time_base or 0), 0.0
         first_rate, scale = 0, 1.0
         may_change = self._format in _FORMATS_THAT_MAY_CHANGE
+        piece = None
         for count, packet in enumerate(self._own_packets(listen=False)):
             frame = None
             if not first_rate or (may_change and count % _SAMPLE_EVERY == 0):
-                frame = next(iter(self._decode(packet)), None)
+                frame = next(filter(_has_samples, self._decode(packet)), None)
             if frame is not None:
                 first_rate = first_rate or frame.rate
                 if self._stream.codec_context.name == "aac":
                     # FFmpeg times all of its packets by the first rate.
                     scale = first_rate / frame.rate
-            if self._has_timestamps and packet.pts is not None:
-                end = packet.pts * tick + self._shift
-            piece = Piece(end, max(0, packet.duration or 0) * tick * scale, frame)
-            end += piece.seconds
+            if self._has_timestamps and (pts := packet.pts) is not None:
+                end = pts * tick + self._shift
+            ticks = packet.duration or 0
+            seconds = ticks * tick * scale if ticks > 0 else 0.0
+            if piece and frame is None and _goes_on(piece, end):
+                piece.seconds += seconds
+            else:
+                if piece:
+                    yield piece
+                piece = Piece(end, seconds, frame)
+            end += seconds
+        if piece:
             yield piece
 
     def frames(self) -> Iterator[Piece]:
+        """Each has its decoded frames as one."""
+        piece, fifo = None, av.AudioFifo()
+        for frame, time, after_damage in self._timed_frames():
+            frame.pts = None  # The FIFO would insist on exact ones.
+            if piece and (
+                after_damage
+                or piece.after_damage
+                or fifo.samples >= _PIECE_SAMPLES
+                or not _goes_on(piece, time)
+            ):
+                yield self._complete(piece, fifo)
+                piece = None
+            try:
+                fifo.write(frame)
+            except ValueError:  # The rate, the format or the channels have changed.
+                if piece:
+                    yield self._complete(piece, fifo)
+                piece, fifo = None, av.AudioFifo()
+                fifo.write(frame)
+            if not piece:
+                after_skip = time < self._after_skip_until
+                piece = Piece(time, 0.0, None, after_damage, after_skip)
+            piece.seconds += frame.samples / frame.rate
+        if piece:
+            yield self._complete(piece, fifo)
+
+    def _complete(self, piece: Piece, fifo: "av.AudioFifo") -> Piece:
+        piece.frame = fifo.read()
+        self._listening_left_s += _LISTENING_RATIO * piece.seconds
+        return piece
+
+    def _timed_frames(self) -> Iterator[tuple["av.AudioFrame", float, bool]]:
+        """Each frame, its timestamp, and whether what came before it was lost."""
         tick, end = float(self._stream.time_base or 0), 0.0
         for packet in self._own_packets(listen=True):
-            frames = self._decode(packet)
-            if not frames and self._after_damage:
-                self.lost_at_end_s += max(0, packet.duration or 0) * tick
-            for frame in frames:
+            for frame in self._decode(packet):
+                if not (samples := frame.samples) or (rate := frame.rate) <= 0:
+                    continue
                 end += self.lost_at_end_s
-                if self._has_timestamps and frame.pts is not None:
-                    end = frame.pts * tick + self._shift
-                after_skip = end < self._after_skip_until
-                seconds = frame.samples / frame.rate
-                yield Piece(end, seconds, frame, self._after_damage, after_skip)
-                end += seconds
-                self._listening_left_s += _LISTENING_RATIO * seconds
+                if self._has_timestamps and (pts := frame.pts) is not None:
+                    end = pts * tick + self._shift
+                yield frame, end, self._after_damage
+                end += samples / rate
                 self._after_damage, self.lost_at_end_s = False, 0.0
-        for frame in self._decode(None):
-            yield Piece(end, frame.samples / frame.rate, frame)
+            if self._after_damage:
+                self.lost_at_end_s += max(0, packet.duration or 0) * tick
+        for frame in filter(_has_samples, self._decode(None)):
+            yield frame, end, False
             end += frame.samples / frame.rate
 
     def _decode(self, packet: "av.Packet | None") -> list["av.AudioFrame"]:
         try:
-            frames = self._stream.decode(packet)
+            return self._stream.decode(packet)
         except av.FFmpegError as error:
             data = b"" if packet is None else bytes(packet)
             is_filler = data.lstrip(b"\0").startswith(TAGS) or not any(data)
@@ -175,7 +234,6 @@ class Track:
                 self.error = self.error or str(error.strerror)
                 self._after_damage = True
             return []
-        return [frame for frame in frames if frame.samples and frame.rate > 0]
 
     def _listen(self, packet: "av.Packet") -> None:
         """Decodes another track until it makes a sound, or may well have one."""
@@ -198,28 +256,31 @@ class Track:
             int(self.stated_duration_s * (codec.bit_rate or 0) / 8) or self._file.size
         )
 
-    def _is_timestamp_wrong(self, packet: "av.Packet", time: float) -> bool:
-        """Whether the file's header contradicts it."""
-        container = self._container
-        if self._format == "flac":
-            # Early encoders did not flag blocks of several sizes, so FFmpeg takes
-            # the number of a block's first sample for the number of the block.
-            sizes = self._stream.codec_context.extradata or b""
-            is_flagged = bytes(packet).startswith(b"\xff\xf9")
-            if sizes[:2] != sizes[2:4] and not is_flagged:
-                return True
+    def _latest_timestamp(self) -> float:
+        """Any later one contradicts the length that the file's header states."""
+        flags = self._container.format.flags
+        # The length of a broadcast or a chain is only that of its last clock.
+        is_chain = flags & cast(int, av.format.Flags.ts_discont.value)
+        if is_chain or self.stated_duration_s <= 0:
+            return math.inf
         start = (self._stream.start_time or 0) * (self._stream.time_base or 0)
-        return (
-            0 < self.stated_duration_s < time - start - _STATED_SLACK_S
-            # The length of a broadcast or a chain is only that of its last clock.
-            and not container.format.flags & cast(int, av.format.Flags.ts_discont.value)
-            and not _is_length_guessed(self._file, container, self._demuxer.extent)
-        )
+        return start + self.stated_duration_s + _STATED_SLACK_S
+
+    def _is_length_guessed(self) -> bool:
+        return _is_length_guessed(self._file, self._container, self._demuxer.extent)
+
+    def _is_misnumbered(self, packet: "av.Packet") -> bool:
+        """Early FLAC encoders did not flag blocks of several sizes, so FFmpeg takes
+        the number of a block's first sample for the number of the block."""
+        sizes = self._stream.codec_context.extradata or b""
+        return sizes[:2] != sizes[2:4] and not bytes(packet).startswith(b"\xff\xf9")
 
     def _own_packets(self, listen: bool) -> Iterator["av.Packet"]:
         """Notes what the other streams and the skipped bytes say of this track."""
         own, extent = self._stream.index, self._demuxer.extent
         ticks = [float(stream.time_base or 0) for stream in self._container.streams]
+        latest = self._latest_timestamp()
+        is_flac, is_broadcast = self._format == "flac", self._format in _BROADCASTS
         # For each stream, its last timestamp, and since when it has had no jump.
         times = {} if self.origin is None else {own: self.origin}
         steady_since: dict[int, float] = {}
@@ -227,15 +288,18 @@ class Track:
 
         for packet, is_after_skip in self._demuxer.packets(self._silence_bytes()):
             index, skipped = packet.stream_index, skipped or is_after_skip
-            time = times.get(index, 0.0)
-            if packet.pts is not None:
-                time = packet.pts * ticks[index]
-            if index == own and self._is_timestamp_wrong(packet, time):
+            pts, tick = packet.pts, ticks[index]
+            time = times.get(index, 0.0) if pts is None else pts * tick
+            if index == own and (
+                (is_flac and self._is_misnumbered(packet))
+                or (time > latest and not self._is_length_guessed())
+            ):
                 packet.pts = packet.dts = None
                 time = extent.seconds
             step, times[index] = time - times.get(index, time), time
-            seconds = (packet.duration or 0) * ticks[index]
-            extent.seconds = max(extent.seconds, time + seconds)
+            seconds = (packet.duration or 0) * tick
+            if time + seconds > extent.seconds:
+                extent.seconds = time + seconds
             if index != own:
                 if abs(step) > _MAX_BROADCAST_JUMP_S or index not in steady_since:
                     steady_since[index] = time
@@ -243,7 +307,7 @@ class Track:
                     self._listen(packet)
                 continue
 
-            if self._format in ("mpegts", "mpeg") and step > _MAX_BROADCAST_JUMP_S:
+            if is_broadcast and step > _MAX_BROADCAST_JUMP_S:
                 # It is a hole if another stream played on through most of it.
                 played = [
                     min(times[other], time) - max(since, time - step)
@@ -252,13 +316,12 @@ class Track:
                 if max(played, default=0) < step / 2:
                     self._shift += seconds - step
             # FLAC numbers its frames, so it has no hole but by damage.
-            if not is_first and (
-                skipped or packet.is_corrupt or self._format == "flac"
-            ):
+            is_corrupt = packet.is_corrupt
+            if not is_first and (skipped or is_corrupt or is_flac):
                 self._after_skip_until = time + self._shift + _SKIP_REACH_S
             if skipped and not self._has_timestamps:
                 self._after_damage = True
             # A WAV file that states no length always ends in a short packet.
-            self._lacks_last_bytes = packet.is_corrupt and self._format != "wav"
+            self._lacks_last_bytes = is_corrupt and self._format != "wav"
             is_first = skipped = False
             yield packet
