@@ -26,8 +26,15 @@ from vllm.entrypoints.speech_to_text.segments.transcript.letter_sounds import (
     score_frames,
 )
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
+from vllm.entrypoints.speech_to_text.segments.transcript.word_lattice import (
+    PAUSE,
+    cross_letter,
+    cross_pause,
+    frame_odds,
+    length_odds,
+    rescale,
+)
 from vllm.entrypoints.speech_to_text.segments.transcript.word_search import (
-    _Lattice,
     _read,
     _Word,
     find_words,
@@ -137,25 +144,39 @@ def in_rooms(
 
 
 def occupancy(
-    letters: Sequence[_Word], lattice: _Lattice, odds: np.ndarray
+    letters: Sequence[_Word], scores: np.ndarray, pace: float, odds: np.ndarray
 ) -> np.ndarray:
     """The probability that each frame is of each kind: [kinds, frames].
 
     `odds` weighs each letter's start and end at each frame: [letters, 2, frames + 1].
     """
+    frames, lengths = frame_odds(scores), length_odds(pace)
+
+    def cross(letter: _Word, weights: np.ndarray, back: bool) -> np.ndarray:
+        if letter.kinds:
+            weights = cross_letter(weights, frames[letter.kinds[0]], lengths, back)
+        else:
+            weights = cross_pause(weights, frames[-1], back)
+        rescale(weights, back)
+        return weights
+
+    def pause(weights: np.ndarray, back: bool) -> np.ndarray:
+        return cross_pause(weights, frames[PAUSE], back)
+
     edges = np.empty_like(odds)
-    weights = lattice.edge(0, pause=True, back=False)
+    is_first = (np.arange(odds.shape[-1]) == 0).astype(float)
+    weights = pause(is_first, back=False)
     for letter, own, (start, end) in zip(letters, edges, odds):
         own[0] = weights * start
-        weights = own[1] = lattice.word(letter, own[0], back=False)[0] * end
+        weights = own[1] = cross(letter, own[0], back=False) * end
         if letter.pause_odds:
-            weights = weights + letter.pause_odds * lattice.pause(weights, back=False)
-    weights = lattice.edge(-1, pause=False, back=True)
+            weights = weights + letter.pause_odds * pause(weights, back=False)
+    weights = is_first[::-1].copy()
     for letter, own, (start, end) in zip(letters[::-1], edges[::-1], odds[::-1]):
         if letter.pause_odds:
-            weights = weights + letter.pause_odds * lattice.pause(weights, back=True)
+            weights = weights + letter.pause_odds * pause(weights, back=True)
         own[1] *= weights
-        weights = lattice.word(letter, weights * end, back=True)[0]
+        weights = cross(letter, weights * end, back=True)
         own[0] *= weights
         weights = weights * start
     edges /= edges.sum(axis=2, keepdims=True)
@@ -177,19 +198,21 @@ def gradient(
             kinds = [GAP if kind == GAP else ANY for kind in kinds]
         if i in example.spans:
             places.append((len(letters), len(letters) + len(kinds) - 1))
-        letters += [_Word([kind], 0, {}) for kind in kinds[:-1]]
+        letters += [_Word([kind], 0, []) for kind in kinds[:-1]]
         letters.append(replace(word, kinds=kinds[-1:]))
 
     spans = np.array(list(example.spans.values()))
     pace = np.diff(spans).sum() / sum(len(letter.kinds) for letter in letters)
-    lattice = _Lattice(score_frames(example.rows, weights), pace)
-    free, told = np.ones((2, len(letters), 2, lattice.size))
-    distances = (np.arange(lattice.size) - spans[..., None]) / BLUR
+    scores = score_frames(example.rows, weights)
+    edges = np.arange(scores.shape[1] + 1)
+    free, told = np.ones((2, len(letters), 2, len(edges)))
+    distances = (edges - spans[..., None]) / BLUR
     # Where words touch, they share one label.
     shares = np.ones_like(spans)
     shares[:-1, 1] = spans[:-1, 1] < spans[1:, 0]
     told[places, [0, 1]] = (np.exp(-(distances**2) / 2) + STRAY) ** shares[..., None]
-    surplus = occupancy(letters, lattice, told) - occupancy(letters, lattice, free)
+    surplus = occupancy(letters, scores, pace, told)
+    surplus -= occupancy(letters, scores, pace, free)
     return surplus @ example.rows[:-1].T
 
 

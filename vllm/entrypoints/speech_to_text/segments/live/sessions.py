@@ -12,6 +12,7 @@ from vllm.model_executor.model_loader import get_model_cls
 from vllm.model_executor.models.interfaces_live import SupportsLiveTranscription
 
 from ..decoding.engine import Engine
+from ..transcript.word_search import load_search
 from .context import ContextLimits
 from .cutter import LiveWindowCutter
 from .places import SessionPlaces, get_session_ranks
@@ -31,6 +32,8 @@ class LiveSessions:
         self.sample_rate = self.format.sample_rate
         self.limits = ContextLimits.of(self.format, config)
         self.places = SessionPlaces(get_session_ranks(vllm_config, self.limits.tokens))
+        # Sessions time their words on the event loop.
+        load_search()
         logger.info(
             "This server has room for %d live sessions of %d tokens.",
             self.places.count,

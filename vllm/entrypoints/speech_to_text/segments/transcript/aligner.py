@@ -21,11 +21,12 @@ from transformers import AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer
 from vllm.multimodal.audio import resample_audio_soxr
 from vllm.utils.import_utils import PlaceholderModule
 
+from .even_times import on_recording_clock
 from .int8 import quantize_wav2vec2
 from .letter_sounds import FRAME_S, score_letters
 from .segment import Segment, TimedWord
 from .word_search import find_words, spoken_parts
-from .word_times import estimate_word_times, on_recording_clock
+from .word_times import estimate_word_times
 from .words import split_words
 
 try:
@@ -189,7 +190,7 @@ class CtcAligner:
         odds = (1 + heard / _DEAF) ** _TRUST
         # Against an average letter, or all would be drawn to where the model hears.
         odds /= ndimage.uniform_filter1d(odds[np.hstack(rows)].mean(axis=0), 25)
-        frames = find_words(words, scores, [[odds[i] for i in own] for own in rows])
+        frames = find_words(words, scores, odds, [own.tolist() for own in rows])
         times = on_recording_clock(FRAME_S * frames, segment)
         yield tuple(
             TimedWord(

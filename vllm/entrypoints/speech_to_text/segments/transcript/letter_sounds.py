@@ -3,9 +3,11 @@
 """How much each moment of the audio sounds like each kind of letter, with no model."""
 
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import regex as re
+from numpy.lib.stride_tricks import sliding_window_view
 
 from vllm.utils.import_utils import PlaceholderModule
 
@@ -61,39 +63,82 @@ _TAGGED = 0.08
 # Added to the log odds of any letter in a pause that is beyond doubt.
 _IN_SURE_PAUSE = -2.0
 _BLOCK_FRAMES = 1000
+# The samples of this many frames stay in a core's cache.
+_CACHED_FRAMES = 64
+_LOUDEST = 1e6
+
+
+@lru_cache(4096)
+def _kinds_of(char: str) -> list[int]:
+    bare = unicodedata.normalize("NFD", char)[0]
+    return next((own for pattern, own in _KINDS if pattern.match(bare)), [])
 
 
 def letter_kinds(word: str) -> list[int]:
     """One kind for each stretch of the word that takes about as long as a letter."""
-    kinds: list[int] = []
-    for char in unicodedata.normalize("NFC", word.lower()):
-        bare = unicodedata.normalize("NFD", char)[0]
-        kinds += next((own for pattern, own in _KINDS if pattern.match(bare)), [])
-    return kinds
+    chars = unicodedata.normalize("NFC", word.lower())
+    return [kind for char in chars for kind in _kinds_of(char)]
 
 
-def _measure(audio: np.ndarray, centres: np.ndarray, size: int) -> np.ndarray:
+@lru_cache(16)
+def _taper(size: int) -> np.ndarray:
+    return np.hanning(size).astype(np.float32)
+
+
+def _spectra(audio: np.ndarray, centres: np.ndarray, size: int) -> np.ndarray:
+    """The magnitudes of `size` samples around each centre: [frames, _BINS]."""
+    first, stop = centres[0] - size // 2, centres[-1] - size // 2 + size
+    # The first and the last sample go on beyond the ends.
+    before = np.full(max(0, -first), audio[0])
+    after = np.full(max(0, stop - len(audio)), audio[-1])
+    part = np.concatenate([before, audio[max(0, first) : stop], after], dtype="f4")
+    if not -_LOUDEST <= part.min() <= part.max() <= _LOUDEST:
+        part = np.nan_to_num(part, posinf=0, neginf=0).clip(-_LOUDEST, _LOUDEST)
+    frames, starts = sliding_window_view(part, size), centres - centres[0]
+    spectra = np.zeros((len(centres), _BINS), np.float32)
+    for at in range(0, len(centres), _CACHED_FRAMES):
+        samples = frames[starts[at : at + _CACHED_FRAMES]]
+        samples -= np.einsum("ij->i", samples)[:, None] / size
+        samples *= _taper(size)
+        bins = fft.rfft(samples)[:, :_BINS]
+        np.abs(bins, out=spectra[at : at + len(bins), : bins.shape[1]])
+    spectra += 1e-6
+    return spectra
+
+
+def _measure(spectra: np.ndarray) -> np.ndarray:
     """For each frame: its bands in decibels, how periodic it is, and how steady."""
-    samples = audio.take(centres[:, None] + np.arange(size) - size // 2, mode="clip")
-    samples = np.nan_to_num(samples, posinf=0, neginf=0).clip(-1e6, 1e6)
-    samples = (samples - samples.mean(axis=1, keepdims=True)) * np.hanning(size)
-    spectra = np.abs(fft.rfft(samples.astype(np.float32))[:, :_BINS])
-    spectra = np.pad(spectra, ((0, 0), (0, _BINS - spectra.shape[1]))) + 1e-6
     bands = 10 * np.log10(np.add.reduceat(spectra**2, _BANDS, axis=1))
 
-    low = spectra[:, _HARMONICS]
-    correlation = fft.irfft(np.pad(low, ((0, 0), (_HARMONICS.start, 0))))
+    low = spectra[:, : _HARMONICS.stop].copy()
+    low[:, : _HARMONICS.start] = 0
+    correlation = fft.irfft(low)
     periodic = correlation[:, _PERIODS].max(axis=1) / correlation[:, 0]
     # An instrument holds its harmonics for longer than a voice does.
-    comb = np.log(low) - ndimage.uniform_filter1d(np.log(low), 9)
-    comb /= np.linalg.norm(comb, axis=1, keepdims=True) + 1e-3
-    steady = (np.roll(comb, 4, axis=0) * np.roll(comb, -4, axis=0)).sum(axis=1)
-    return np.c_[bands, periodic, steady]
+    comb = np.log(spectra[:, _HARMONICS])
+    comb -= ndimage.uniform_filter1d(comb, 9)
+    comb /= np.sqrt(np.einsum("ij,ij->i", comb, comb))[:, None] + 1e-3
+    ring = comb.take(np.arange(-4, len(comb) + 4), axis=0, mode="wrap")
+    return np.vstack([bands.T, periodic, np.einsum("ij,ij->i", ring[:-8], ring[8:])])
 
 
-def _top(values: np.ndarray) -> np.ndarray:
+def _top(ordered: np.ndarray) -> np.ndarray:
     """The highest value along the last axis that is more than a click."""
-    return np.sort(values)[..., -min(values.shape[-1], 8)]
+    return ordered[..., -min(ordered.shape[-1], 8)]
+
+
+def _percentile(ordered: np.ndarray, percent: int) -> np.ndarray:
+    """As `np.percentile`, whose checks take longer than a short segment's sorting."""
+    last = ordered.shape[-1] - 1
+    below, share = divmod(last * percent, 100)
+    low, high = ordered[..., below], ordered[..., min(last, below + 1)]
+    return low + (high - low) * np.float64(share / 100)
+
+
+def _lasts(holds: np.ndarray, frames: int) -> np.ndarray:
+    """Where it holds for at least that many frames in a row."""
+    window = np.ones(frames)
+    return np.convolve(np.convolve(holds, window) == frames, window, "valid") > 0
 
 
 def _describe(
@@ -102,11 +147,13 @@ def _describe(
     """A row for each column of `_WEIGHTS`, from -1 or 0 to 1. Sizes are in frames."""
     mean = ndimage.uniform_filter1d
     # A percentile would miss the speech where that is one word in a minute.
-    noise, top = np.percentile(bands, [5, 95], axis=1)
-    top = np.maximum(top, _top(bands) - 15)
+    ordered = np.sort(bands)
+    noise = _percentile(ordered, 5)
+    top = np.maximum(_percentile(ordered, 95), _top(ordered) - 15)
     bands = (bands - np.maximum(noise, top - _RANGE_DB)[:, None]).clip(0)
     level, middle = bands.mean(axis=0), bands[1:5].mean(axis=0)
-    speech = max(1, np.percentile(level, 90), 0.6 * _top(level))
+    ordered = np.sort(level)
+    speech = max(1, float(_percentile(ordered, 90)), 0.6 * float(_top(ordered)))
 
     loud = (level / speech).clip(0, 1)
     # Noise may hide a faint voice, so a low level says less there.
@@ -120,16 +167,17 @@ def _describe(
     hiss = np.tanh((tilt - mean(tilt, 25)) / 6)
     steady = (2.5 * mean(steady, 25)).clip(0, 1)
     rows = loud, silent, voiced, near, mean(near, 41), moving, peak, peak * near, hiss
-    return np.stack([np.ones_like(loud), *rows, steady])
+    return np.array([np.ones_like(loud), *rows, steady])
 
 
 def _sure_pause(bands: np.ndarray) -> np.ndarray:
     """From 0 to 1, how surely a frame is too quiet, for too long, to hide a voice."""
     level = ndimage.uniform_filter1d(bands.max(axis=0), 3)
-    noise, top = np.percentile(level, 5), _top(level)
-    is_deep = ndimage.binary_opening(level < top - _RANGE_DB, np.ones(10))
+    ordered = np.sort(level)
+    noise, top = _percentile(ordered, 5), _top(ordered)
+    is_deep = _lasts(level < top - _RANGE_DB, 10)
     is_long = ndimage.minimum_filter1d(level < min(noise + 6, top - 12), 201)
-    is_clear = ndimage.binary_opening(level < noise + 8, np.ones(25))
+    is_clear = _lasts(level < noise + 8, 25)
     clarity = 0.4 * np.clip((top - noise - 27) / 10, 0, 1)
     return np.maximum(is_deep | is_long, clarity * is_clear)
 
@@ -142,7 +190,8 @@ def describe_frames(audio: np.ndarray, sample_rate: int) -> np.ndarray:
     if not len(centres) or audio.min() == audio.max():
         return np.empty((_WEIGHTS.shape[1] + 1, 0))
     blocks = np.array_split(centres, 1 + len(centres) // _BLOCK_FRAMES)
-    measured = np.vstack([_measure(audio, block, round(2 * hop)) for block in blocks]).T
+    size = round(2 * hop)
+    measured = np.hstack([_measure(_spectra(audio, block, size)) for block in blocks])
     bands = measured[:-2]
     return np.vstack([_describe(bands, *measured[-2:]), _sure_pause(bands)])
 

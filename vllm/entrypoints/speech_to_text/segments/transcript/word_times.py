@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .even_times import even_word_times, on_recording_clock, spread_evenly
 from .letter_sounds import FRAME_S, GAP, score_letters
 from .segment import Segment, TimedWord
 from .word_search import find_words
@@ -53,9 +54,7 @@ def spread_words(
     if len(sounds):
         start, end = sounds[0, 0], sounds[-1, 1]
     if len(sounds) < 2:
-        lengths = np.cumsum([0, *map(spoken_length, words)])
-        edges = start + max(0, end - start) * lengths / lengths[-1]
-        return np.c_[edges[:-1], edges[1:]]
+        return spread_evenly(words, start, end)
     count = max(1, round((end - start) / _SOUND_FRAME_S))
     step = (end - start) / count
     middles = start + step * (np.arange(count) + 0.5)
@@ -71,12 +70,6 @@ def spread_words(
     return np.maximum.accumulate(times.ravel()).reshape(-1, 2)
 
 
-def on_recording_clock(times: np.ndarray, segment: Segment) -> list[list[float]]:
-    """Times from the segment's start, to the millisecond, in order and within it."""
-    times = np.maximum.accumulate((segment.start + times).ravel().round(3))
-    return times.clip(segment.start, segment.end).reshape(-1, 2).tolist()
-
-
 def estimate_word_times(
     segment: Segment, audio: np.ndarray, sample_rate: int
 ) -> tuple[TimedWord, ...]:
@@ -87,10 +80,9 @@ def estimate_word_times(
     """
     if not (words := split_words(segment.text)):
         return ()
-    if (scores := score_letters(audio, sample_rate)).size:
-        times = FRAME_S * find_words(words, scores)
-    else:
-        times = spread_words(words, np.empty((0, 2)), 0, segment.end - segment.start)
+    if not (scores := score_letters(audio, sample_rate)).size:
+        return even_word_times(segment)
+    times = FRAME_S * find_words(words, scores)
     return tuple(
         TimedWord(word, start, end)
         for word, (start, end) in zip(words, on_recording_clock(times, segment))
