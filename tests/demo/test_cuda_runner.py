@@ -22,6 +22,7 @@ from vllm.platforms import current_platform
 from ..models.vibevoice_asr.server import serve
 from . import realtime
 from . import test_predictions as predictions
+from .adapters import lora_flags
 from .conftest import FLAGS
 
 pytestmark = [
@@ -82,29 +83,56 @@ def test_windows_which_compile_no_kernel(cuda, server, clips):
     assert COMPILES not in cuda.log.partition("Application startup complete")[2]
 
 
-def test_predictions_with_preemption(miniature, server, clips):
+@pytest.fixture(scope="module")
+def predicting(miniature, tmp_path_factory):
+    """A step has too few tokens to give each sequence a draft of the full width."""
+    flags = [*FLAGS, "--max-model-len=512", predictions.METHOD]
+    flags += ["--max-num-seqs=12", "--max-num-batched-tokens=128"]
+    flags += lora_flags(miniature, tmp_path_factory.mktemp("lora"))
+    with serve(miniature, *flags, env=ENV | {"VLLM_SERVER_DEV_MODE": "1"}) as server:
+        assert "Async scheduling is on" in server.log
+        yield server
+
+
+def test_the_format_is_drafted(predicting, server, clips):
+    clip, before = clips["turns-3a"], predicting.metric(predictions.ACCEPTED)
+    assert chat(predicting, clip) == chat(server, clip)
+    assert predicting.metric(predictions.ACCEPTED) - before >= 6 * len(clip.segments)
+
+
+def test_an_adapter_is_served_with_drafts(predicting, clips):
+    predictions.check_adapter(predicting, clips["turns-3a"])
+
+
+def test_steps_have_no_drafts_while_nothing_matches(predicting, clips):
+    drafts = "vllm:spec_decode_num_drafts_total"
+    before = predicting.metric(drafts)
+    noise = {"temperature": 2, "seed": 0, "presence_penalty": 2, "frequency_penalty": 2}
+    noise["extra_body"] = {"allowed_token_ids": list(range(70, 250))}
+    predictions.chat(predicting, clips["turns-3a"], max_tokens=100, **noise)
+    assert predicting.metric(drafts) - before < 90
+
+
+def test_predictions_with_preemption(predicting, server, clips):
     chosen = [clips[f"turns-{name}"] for name in ("3a", "3b", "4a", "4b")]
     expected = [chat(server, clip) for clip in chosen]
     names = ("other numbers", "a piece missing", "empty", "beyond the context")
     drafts = [predictions.DRAFTS[n](answer) for n, answer in zip(names, expected)]
-    flags = [*FLAGS, "--max-num-seqs=6", "--max-model-len=512", predictions.METHOD]
-    with serve(miniature, *flags, env=ENV | {"VLLM_SERVER_DEV_MODE": "1"}) as cuda:
-        assert "Async scheduling is on" in cuda.log
-        alone = predictions.chat(cuda, chosen[0], expected[0])
-        assert predictions.text(alone) == expected[0]
-        assert predictions.counts(alone.usage)[0] > 0.8 * alone.usage.completion_tokens
+    alone = predictions.chat(predicting, chosen[0], expected[0])
+    assert predictions.text(alone) == expected[0]
+    assert predictions.counts(alone.usage)[0] > 0.8 * alone.usage.completion_tokens
 
-        with ThreadPoolExecutor(len(chosen)) as pool:
-            answers = pool.map(predictions.chat, [cuda] * 4, chosen, drafts)
-            written = alone.usage.completion_tokens
-            while cuda.metric("vllm:generation_tokens_total") < written + 40:
-                time.sleep(0.2)
-            # This preempts every running request, with drafts in flight.
-            url = f"{cuda.url}/reset_prefix_cache?reset_running_requests=true"
-            httpx.post(url, timeout=None).raise_for_status()
-        assert list(map(predictions.text, answers)) == expected
-        assert cuda.metric("vllm:num_preemptions_total") > 0
-        assert COMPILES not in cuda.log.partition("Application startup complete")[2]
+    written = predicting.metric("vllm:generation_tokens_total")
+    with ThreadPoolExecutor(len(chosen)) as pool:
+        answers = pool.map(predictions.chat, [predicting] * 4, chosen, drafts)
+        while predicting.metric("vllm:generation_tokens_total") < written + 40:
+            time.sleep(0.2)
+        # This preempts every running request, with drafts in flight.
+        url = f"{predicting.url}/reset_prefix_cache?reset_running_requests=true"
+        httpx.post(url, timeout=None).raise_for_status()
+    assert list(map(predictions.text, answers)) == expected
+    assert predicting.metric("vllm:num_preemptions_total") > 0
+    assert COMPILES not in predicting.log.partition("Application startup complete")[2]
 
 
 def test_the_predictions_kernel_equals_the_search_on_the_host():

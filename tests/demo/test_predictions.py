@@ -13,6 +13,7 @@ import pytest
 from demo import accuracy
 
 from ..models.vibevoice_asr.server import serve
+from .adapters import lora_flags
 from .conftest import FLAGS
 from .realtime import SAMPLE_PATH
 from .test_command import files, transcribe
@@ -33,8 +34,12 @@ DRAFTS = {
 
 
 @pytest.fixture(scope="module")
-def predicting(miniature):
-    with serve(miniature, *FLAGS, METHOD, "--enable-scale-out") as server:
+def predicting(miniature, tmp_path_factory):
+    """A step has too few tokens to give each sequence a draft of the full width."""
+    flags = [*FLAGS, METHOD, "--enable-scale-out"]
+    flags += ["--max-num-seqs=16", "--max-num-batched-tokens=128"]
+    flags += lora_flags(miniature, tmp_path_factory.mktemp("lora"))
+    with serve(miniature, *flags) as server:
         yield server
 
 
@@ -44,10 +49,11 @@ def clip(clips):
 
 
 def chat(server, clip, prediction=None, **fields):
+    fields = {"model": "miniature", "max_tokens": 256} | fields
     if prediction is not None:
         fields["prediction"] = {"type": "content", "content": prediction}
     return server.client.chat.completions.create(
-        model="miniature", messages=accuracy.messages(clip), max_tokens=256, **fields
+        messages=accuracy.messages(clip), **fields
     )
 
 
@@ -71,6 +77,40 @@ def test_no_draft_changes_a_token_or_its_logprob(predicting, server, clip, name)
     ):
         assert ours.token == theirs.token
         assert ours.logprob == pytest.approx(theirs.logprob, abs=1e-3)
+
+
+@pytest.mark.parametrize("route", ["chat", "transcription", "windows"])
+def test_the_format_is_drafted_from_the_first_segment(predicting, server, clips, route):
+    def ask(server):
+        if route == "chat":
+            return text(chat(server, clip))
+        fields = {"window_seconds": 6} if route == "windows" else {}
+        return post(server, clip, **fields).json()
+
+    clip = clips["turns-5-long" if route == "windows" else "turns-3a"]
+    before = predicting.metric(ACCEPTED)
+    assert ask(predicting) == ask(server)
+    # Each segment has three keys before its text, and a start of three tokens or more.
+    assert predicting.metric(ACCEPTED) - before >= 6 * len(clip.segments)
+
+
+def test_a_first_segment_needs_no_history(predicting, clip):
+    before = predicting.metric(ACCEPTED)
+    assert text(chat(predicting, clip, max_tokens=3)) == '[{"Start":0'
+    assert predicting.metric(ACCEPTED) > before
+
+
+def check_adapter(server, clip):
+    """The adapter's answer is the same, whichever of its tokens were drafted."""
+    fields = {"model": "tuned", "max_tokens": 24}
+    first = text(chat(server, clip, **fields))
+    assert first != text(chat(server, clip, max_tokens=24))
+    again = chat(server, clip, first, **fields)
+    assert text(again) == first and counts(again.usage)[0] > 8
+
+
+def test_an_adapter_is_served_with_drafts(predicting, clip):
+    check_adapter(predicting, clip)
 
 
 def test_usage_counts_the_drafted_tokens(predicting, server, clip):

@@ -1,30 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A true transcript, and copies of it with the faults that a draft would have."""
+"""Copies of a transcript with the faults that a draft would have."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from random import Random
 
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 
 _WORDS_CHANGED, _TIMES_CHANGED, _BREAKS_CHANGED, _SPEAKERS_CHANGED = 0.05, 0.9, 0.1, 0.1
 _MEAN_SHIFT_S = 0.08
-# With its times and speaker, a turn of this many words takes about 59 tokens.
-_TURN_WORDS = 25
 
 
-def load_segments(path: Path) -> list[Segment]:
-    """Read the `segments` of a JSON file: `start`, `end`, `speaker` and `text`."""
-    return [
-        Segment(s["start"], s["end"], str(s["speaker"]), s["text"])
-        for s in json.loads(path.read_bytes())["segments"]
-    ]
-
-
-def split(segment: Segment, places: Sequence[int]) -> list[Segment]:
+def _split(segment: Segment, places: Sequence[int]) -> list[Segment]:
     """Cut a segment before these words. Each word takes the same time."""
     words = segment.text.split()
     step = (segment.end - segment.start) / len(words)
@@ -38,17 +26,6 @@ def split(segment: Segment, places: Sequence[int]) -> list[Segment]:
         for first, stop in zip([0, *places], [*places, len(words)])
         if first < stop
     ]
-
-
-def as_turns(segments: Sequence[Segment]) -> list[Segment]:
-    """The same words as a meeting, in which three people take short turns."""
-    turns: list[Segment] = []
-    for segment in segments:
-        words = len(segment.text.split())
-        count = max(1, round(words / _TURN_WORDS))
-        for turn in split(segment, [words * i // count for i in range(1, count)]):
-            turns.append(replace(turn, speaker=str(len(turns) % 3)))
-    return turns
 
 
 def _change_words(text: str, vocabulary: Sequence[str], random: Random) -> str:
@@ -79,7 +56,7 @@ def with_changes(segments: Sequence[Segment], random: Random) -> list[Segment]:
             text = f"{copy[-1].text} {segment.text}"
             copy[-1] = replace(copy[-1], end=segment.end, text=text)
         else:
-            copy += split(segment, [random.randrange(len(segment.text.split()))])
+            copy += _split(segment, [random.randrange(len(segment.text.split()))])
     vocabulary = " ".join(segment.text for segment in segments).split()
     return [
         Segment(
@@ -90,18 +67,3 @@ def with_changes(segments: Sequence[Segment], random: Random) -> list[Segment]:
         )
         for s in copy
     ]
-
-
-def between(segments: Sequence[Segment], start: float, end: float) -> list[Segment]:
-    """The words that are said in this stretch, on a clock that starts with it."""
-    kept = []
-    for s in segments:
-        words = s.text.split()
-        first, stop = (
-            round(len(words) * min(max((time - s.start) / (s.end - s.start), 0), 1))
-            for time in (start, end)
-        )
-        if text := " ".join(words[first:stop]):
-            times = max(s.start, start) - start, min(s.end, end) - start
-            kept.append(Segment(*times, s.speaker, text))
-    return kept

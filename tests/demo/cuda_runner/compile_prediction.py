@@ -17,7 +17,8 @@ if __name__ == "__main__":
     del backends["cpu"]
     from vllm.v1.worker.gpu.spec_decode.prediction.speculator import _propose_kernel
 
-    types = "*i64 *i32 i32 *i32 i32 *i32 *i64 *i32 i32 constexpr constexpr"
+    types = "*i64 *i32 *i32 i32 *i32 i32 *i32 i32 *i32 *i64 *i32 i32"
+    types += " constexpr constexpr"
     signature = dict(zip(_propose_kernel.arg_names, types.split(), strict=True))
     source = ASTSource(_propose_kernel, signature, {"WIDTH": 15, "WIDTH_BLOCK": 16})
     for architecture in (80, 89, 90, 100):

@@ -7,6 +7,7 @@ import pytest
 
 from vllm.v1.worker.gpu.spec_decode.prediction.config import _taper
 from vllm.v1.worker.gpu.spec_decode.prediction.search import Search
+from vllm.v1.worker.gpu.spec_decode.prediction.template import Template
 
 WIDTH = 15
 PROMPT = list(range(5000, 5020))
@@ -17,10 +18,10 @@ OTHER = list(range(2000, 5000))
 
 def count_steps(answer, prediction, written=1):
     """The steps after the first `written` tokens, as greedy verification takes them."""
-    search, tokens = Search(np.array(prediction, int)), np.array(PROMPT + answer)
-    done, new, steps = len(PROMPT) + written, 1, 0
+    search = Search(np.array(prediction, int), Template(), len(PROMPT))
+    tokens, done, steps = np.array(PROMPT + answer), len(PROMPT) + written, 0
     while done < len(tokens):
-        draft = search.propose(tokens[:done], new, WIDTH).tokens
+        draft = search.propose(tokens[:done], WIDTH).tokens
         pairs = zip(draft, tokens[done:])
         new = 1 + next((i for i, (a, b) in enumerate(pairs) if a != b), len(draft))
         done, steps = done + new, steps + 1

@@ -17,13 +17,8 @@ from vllm.v1.worker.cpu.input_batch import (
 )
 from vllm.v1.worker.cpu.sampler import SamplerOutput
 from vllm.v1.worker.cpu.standalone_model_runner import StandaloneCPUModelRunner
-from vllm.v1.worker.gpu.spec_decode.prediction.search import Proposal, Search
-
-
-def worth_verifying(proposal: Proposal) -> np.ndarray:
-    """On a CPU each drafted token costs time, so a weak match drafts only a few."""
-    matches = proposal.matches
-    return proposal.tokens[: matches + 1 if proposal.is_predicted else matches // 3]
+from vllm.v1.worker.gpu.spec_decode.prediction.config import load_template
+from vllm.v1.worker.gpu.spec_decode.prediction.search import Search
 
 
 class PredictingCPUModelRunner(StandaloneCPUModelRunner):
@@ -43,6 +38,7 @@ class PredictingCPUModelRunner(StandaloneCPUModelRunner):
         }.items():
             if is_used:
                 raise ValueError(f"On this CPU, predictions do not support {feature}.")
+        self._template = load_template(model)
         self._searches: dict[int, Search] = {}
         self._width = 0
         # [num_reqs, width + 1]: the drafts that this step verifies, padded with -1.
@@ -55,7 +51,11 @@ class PredictingCPUModelRunner(StandaloneCPUModelRunner):
             params = request.sampling_params
             ids = (params.prediction_token_ids if params else None) or []
             slot = self.req_states.req_id_to_index[request.req_id]
-            self._searches[slot] = Search(np.array(ids[: self.max_model_len], np.int32))
+            self._searches[slot] = Search(
+                np.array(ids[: self.max_model_len], np.int32),
+                self._template,
+                int(self.req_states.prompt_len_np[slot]),
+            )
 
     def prepare_inputs(
         self, scheduler_output: SchedulerOutput, batch_req_state: BatchReqState
@@ -129,11 +129,12 @@ class PredictingCPUModelRunner(StandaloneCPUModelRunner):
         for slot, num_new in zip(idx_mapping.tolist(), num_sampled.tolist()):
             if num_new and self._width:
                 tokens = states.all_token_ids[slot, : states.total_len[slot]].numpy()
-                proposal = self._searches[slot].propose(tokens, num_new, self._width)
+                draft, likely = self._searches[slot].propose(tokens, self._width)
+                # Each drafted token costs time here, so only the likely ones are kept.
                 # A prompt's multimodal placeholders may lie outside the vocabulary.
-                draft = worth_verifying(proposal).clip(0, self.vocab_size - 1)
+                kept = [min(token, self.vocab_size - 1) for token in draft[:likely]]
                 self._drafts.req_ids.append(states.index_to_req_id[slot])
-                self._drafts.draft_token_ids.append(draft.tolist())
+                self._drafts.draft_token_ids.append(kept)
 
     def take_draft_token_ids(self) -> DraftTokenIds | None:
         drafts, self._drafts = self._drafts, None

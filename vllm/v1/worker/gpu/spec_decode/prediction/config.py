@@ -2,12 +2,15 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Sets up the speculative method `prediction`."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
+from .template import Template
+
 if TYPE_CHECKING:
-    from vllm.config import SpeculativeConfig
+    from vllm.config import ModelConfig, SpeculativeConfig
 
 _DEFAULT_WIDTH = 15
 # Up to about this many tokens, a step takes little longer than reading the weights.
@@ -27,7 +30,6 @@ def _taper(width: int, step_tokens: int) -> list[tuple[int, int, int]]:
 class PredictionSpeculatorConfig(SpeculatorConfig):
     base_method = "prediction"
     speculator_class = f"{__package__}.speculator.PredictionSpeculator"
-    prefer_dense_token_history = True
 
     @classmethod
     def configure(cls, spec: "SpeculativeConfig") -> None:
@@ -45,3 +47,16 @@ class PredictionSpeculatorConfig(SpeculatorConfig):
 
 def uses_predictions(spec: "SpeculativeConfig | None") -> bool:
     return spec is not None and spec.method == PredictionSpeculatorConfig.base_method
+
+
+def load_template(config: "ModelConfig") -> Template:
+    """The phrases that the model's config hook gives, in its tokenizer's tokens."""
+    from vllm.model_executor.models.config import MODELS_CONFIG_MAP
+    from vllm.tokenizers import cached_tokenizer_from_config
+
+    hook = MODELS_CONFIG_MAP.get(config.architecture)
+    if not (hook and (phrases := hook.get_answer_phrases())):
+        return Template()
+    if (tokenizer := cached_tokenizer_from_config(config)) is None:
+        return Template()
+    return Template.encode(phrases, partial(tokenizer.encode, add_special_tokens=False))
