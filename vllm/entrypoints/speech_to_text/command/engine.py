@@ -39,6 +39,7 @@ from .progress import say
 
 # This holds a dozen windows of the largest Whisper.
 _SMALL_CACHE_BYTES = 4 * GiB_bytes
+_LARGE_CARD_BYTES = 32 * GiB_bytes
 
 
 def _make_request(fields: dict[str, Any]) -> TranscriptionRequest:
@@ -63,6 +64,19 @@ def _children_ignore_ctrl_c() -> Iterator[None]:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         started.set()
+
+
+def get_usage_context() -> UsageContext:
+    """The use for which vLLM is to size the engine's steps.
+
+    Its largest steps are for offline use. A small card or a CPU gets a server's,
+    because a larger step takes memory that a long recording needs as KV cache.
+    """
+    is_large = (
+        current_platform.is_cuda_alike()
+        and current_platform.get_device_total_memory() > _LARGE_CARD_BYTES
+    )
+    return UsageContext.LLM_CLASS if is_large else UsageContext.OPENAI_API_SERVER
 
 
 def _fit_to_host(
@@ -105,13 +119,14 @@ async def connect(
     _fit_to_host(engine_args, model_config, args.enforce_eager)
     say("Starting the engine. --log-level INFO shows what it is doing.")
     starting = build_async_engine_client_from_engine_args(
-        engine_args,
-        usage_context=UsageContext.OPENAI_BATCH_RUNNER,
+        engine_args, usage_context=get_usage_context()
     )
     async with AsyncExitStack() as exit_stack:
         with _children_ignore_ctrl_c():
             client = await exit_stack.enter_async_context(starting)
-        transcriber = Transcriber(client.vllm_config, engine_client=client)
+        transcriber = Transcriber(
+            client.vllm_config, engine_client=client, fills_engine=True
+        )
         exit_stack.callback(transcriber.shutdown)
         defaults = client.model_config.get_diff_sampling_param()
         # What is wrong for every file is told once.

@@ -59,7 +59,7 @@ def _is_in_event_loop() -> bool:
 class OfflineTranscriber:
     def __init__(self, llm: "LLM") -> None:
         self._llm = llm
-        self._transcriber = Transcriber(llm.llm_engine.vllm_config)
+        self._transcriber = Transcriber(llm.llm_engine.vllm_config, fills_engine=True)
         self._outputs: dict[str, asyncio.Queue[RequestOutput | Exception]] = {}
         self._stepper: asyncio.Task[None] | None = None
         # One loop for all calls, since what the recordings share is bound to it.

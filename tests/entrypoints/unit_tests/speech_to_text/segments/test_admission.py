@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from vllm.entrypoints.speech_to_text.segments.pipeline import admission as module
 from vllm.entrypoints.speech_to_text.segments.pipeline.admission import AudioAdmission
 
 pytestmark = [pytest.mark.skip_global_cleanup, pytest.mark.asyncio]
@@ -49,3 +50,27 @@ async def test_later_uploads_do_not_pass_one_that_waits():
     sizes = [10, 100, *[10] * 20]
     await asyncio.gather(*(request(*item) for item in enumerate(sizes)))
     assert order == list(range(len(sizes)))
+
+
+@pytest.mark.parametrize(
+    ("is_cpu", "setting", "cache_hours", "free_gb", "hours"),
+    [
+        (False, None, 20, 200, 20),
+        # Four cards, and a quarter of the free memory at 1.1 GB an hour.
+        (False, None, 80, 220, 50),
+        (False, None, 20, 16, 8),
+        (False, None, 1, 200, 8),
+        (False, "3600", 20, 200, 1),
+        (False, "0", 20, 200, 0),
+        (True, None, 20, 200, 8),
+    ],
+)
+async def test_the_limit_grows_with_a_gpus_cache_as_far_as_the_host_allows(
+    monkeypatch, is_cpu, setting, cache_hours, free_gb, hours
+):
+    monkeypatch.delenv("VLLM_MAX_AUDIO_INFLIGHT_S", raising=False)
+    if setting:
+        monkeypatch.setenv("VLLM_MAX_AUDIO_INFLIGHT_S", setting)
+    monkeypatch.setattr(module.current_platform, "is_cpu", lambda: is_cpu)
+    monkeypatch.setattr(module, "get_available_memory", lambda: free_gb * 1e9)
+    assert module.get_seconds_to_fill(cache_hours * 3600) == pytest.approx(hours * 3600)

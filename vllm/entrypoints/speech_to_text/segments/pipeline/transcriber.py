@@ -32,7 +32,7 @@ from ..speakers.loading import load_voice_model
 from ..speakers.references import decode_reference
 from ..speakers.roster import Roster
 from ..transcript.result import TranscriptionResult
-from .admission import AudioAdmission
+from .admission import AudioAdmission, get_seconds_to_fill
 from .resuming import EarlierRun
 from .transcription import Transcription
 from .word_timer import WordTimer
@@ -66,8 +66,10 @@ class Transcriber:
         vllm_config: VllmConfig,
         executor: ThreadPoolExecutor | None = None,
         engine_client: EngineClient | None = None,
+        fills_engine: bool = False,
     ) -> None:
-        """`executor` decodes the audio. `engine_client` is a server's."""
+        """`executor` decodes the audio. `engine_client` is a server's. With
+        `fills_engine`, the limit on audio in memory grows with the KV cache."""
         self.source = make_source(vllm_config, engine_client)
         self.limits = self.source.limits
         self._vllm_config = vllm_config
@@ -78,10 +80,13 @@ class Transcriber:
         )
         config = vllm_config.model_config
         self._voice_model = load_voice_model(config.model, config.revision)
-        self._admission = AudioAdmission(envs.VLLM_MAX_AUDIO_INFLIGHT_S)
+        seconds: float = envs.VLLM_MAX_AUDIO_INFLIGHT_S
+        if fills_engine:
+            seconds = get_seconds_to_fill(self.capacity().seconds)
+        self._admission = AudioAdmission(seconds)
         # Audio stays in memory until it is aligned, which can take long. Such audio
         # waits in a line of its own, so that half of the room is left to the rest.
-        self._aligner_admission = AudioAdmission(envs.VLLM_MAX_AUDIO_INFLIGHT_S / 2)
+        self._aligner_admission = AudioAdmission(seconds / 2)
 
     def shutdown(self) -> None:
         self._word_timer.shutdown()
