@@ -45,10 +45,11 @@ PATIENCE_S = 600
 NAMES = ["take #1.wav", "why?.wav", "50%.wav", "a%20b.wav", "a b.wav", "[é].wav"]
 NAMES += ["is?x=1.wav"]
 # Not `ray start`, which reports to Ray's server that usage statistics are off.
+# Ray only counts the two GPUs, and the engines run on the CPU.
 HEAD = """
 import os, pathlib, ray, sys
 context = ray.init(
-    "local", num_cpus=2, num_gpus=0, object_store_memory=2**28,
+    "local", num_cpus=2, num_gpus=2, object_store_memory=2**28,
     include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=sys.argv[1],
 )
 pathlib.Path(sys.argv[1], "part").write_text(context.address_info["gcs_address"])
@@ -217,19 +218,123 @@ def test_a_uri_keeps_its_options(example, monkeypatch, query):
         assert (unquote(uri.path), uri.query) == (f"/{name}", query[1:])
 
 
-@pytest.mark.parametrize("reason", [None, "repetition"])
-def test_a_run_fails_while_a_listed_recording_lacks_text(example, tmp_path, reason):
-    rows = [{"path": "/a", "finish_reason": "stop"}]
-    rows += [{"path": "/b", "finish_reason": reason}]
+def run_on_saved(example, output, paths, tmp_path):
+    (manifest := tmp_path / "list.txt").write_text("\n".join(paths))
+    example.main(SimpleNamespace(manifest=str(manifest), output=f"file://{output}"), [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "gaps"), [(None, None), ("repetition", 1), ("length", 0), ("stop", 1)]
+)
+def test_a_run_fails_while_a_listed_recording_lacks_text(
+    example, tmp_path, reason, gaps
+):
+    rows = [{"path": "/a", "finish_reason": "stop", "gaps": 0}]
+    rows += [{"path": "/b", "finish_reason": reason, "gaps": gaps}]
     (output := tmp_path / "out #1 [50%]?").mkdir()
     pq.write_table(pa.Table.from_pylist(rows, example.SCHEMA), output / "done.parquet")
-    manifest = tmp_path / "list.txt"
-    args = SimpleNamespace(manifest=str(manifest), output=f"file://{output}")
-    manifest.write_text("/a\n")
-    example.main(args, [])
-    manifest.write_text("/a\n/b\n")
+    run_on_saved(example, output, ["/a"], tmp_path)
     with pytest.raises(SystemExit, match="1 of 2 recordings failed .* /b"):
-        example.main(args, [])
+        run_on_saved(example, output, ["/a", "/b"], tmp_path)
+
+
+def test_stored_outputs_count_with_and_without_the_column_of_gaps(example, tmp_path):
+    output = Path(__file__).with_name("ray_output")
+    names = [f"/{kind}-{n}.wav" for kind in ("whole", "damaged") for n in (1, 2)]
+    run_on_saved(example, output, names[:2], tmp_path)
+    with pytest.raises(SystemExit, match="2 of 4 recordings failed .* /damaged-1"):
+        run_on_saved(example, output, names, tmp_path)
+
+
+@pytest.fixture
+def parse(example, miniature):
+    """The engine's settings, for a decoder with the real one's heads."""
+    heads = {"num_attention_heads": 28, "num_key_value_heads": 4, "hidden_size": 3584}
+    model = [
+        f"--model={miniature}",
+        "--hf-overrides",
+        json.dumps({"text_config": heads}),
+    ]
+    return lambda gpus, flags: example.parse_engine_flags(model + flags.split(), gpus)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "flags", "tensor", "pipeline"),
+    [
+        (0, "", 1, 1),
+        (0, "-tp 2", 2, 1),
+        (1, "", 1, 1),
+        (2, "", 2, 1),
+        (4, "", 4, 1),
+        (7, "", 1, 7),
+        (8, "", 4, 2),
+        (2, "--tensor-parallel-size 2", 2, 1),
+        (2, "-pp 2", 1, 2),
+        (4, "-pp 2", 2, 2),
+    ],
+)
+def test_an_engine_uses_all_of_its_gpus(parse, gpus, flags, tensor, pipeline):
+    args = parse(gpus, flags)
+    assert (args.tensor_parallel_size, args.pipeline_parallel_size) == (
+        tensor,
+        pipeline,
+    )
+    assert args.distributed_executor_backend == ("mp" if gpus > 1 else None)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "flags", "cause"),
+    [
+        (1, "-tp 2", "is 1, but .* would use 2"),
+        (2, "-tp 1", "is 2, but .* would use 1"),
+        (4, "-tp 2", "is 4, but .* would use 2"),
+        (2, "-pp 4", "is 2, but .* would use 4"),
+        (7, "-pp 1", "is 7, but .* would use 1"),
+        (2, "--distributed-executor-backend ray", "ray executor"),
+        (1, "--tensor-paralel-size 1", "does not accept"),
+    ],
+)
+def test_flags_that_contradict_the_gpus_are_refused(parse, gpus, flags, cause):
+    with pytest.raises(ValueError, match=cause):
+        parse(gpus, flags)
+
+
+@pytest.mark.slow_test
+def test_a_worker_with_two_ranks_fetches_one_batch_beside_another(
+    miniature, clips, tmp_path
+):
+    manifest, output = tmp_path / "manifest.txt", tmp_path / "output"
+    whole = (HELD_OUT / "turns-5-long.flac").read_bytes()
+    (cut_off := tmp_path / "cut.flac").write_bytes(whole[: len(whole) // 2])
+    held = ["turns-1a.flac", "turns-1b.flac", "turns-1c.flac"]
+    flags = [f"--manifest={manifest}", f"--output={output}", f"--model={miniature}"]
+    flags += [*FLAGS, "--engines=1", "--gpus-per-engine=2", "--batch-size=1"]
+
+    with local_ray() as cluster, held_clips() as (url, ports, released):
+        first, *later = (f"{url}/{name}" for name in held)
+        manifest.write_text("\n".join([first, str(cut_off), *later]))
+        driver = cluster.python(EXAMPLE, *flags)
+
+        # The second batch is transcribed while the first is being fetched. Only
+        # then is a third one fetched, and the fourth has to wait for room.
+        wait_for(lambda: read_rows(output) and ports[held[1]], driver)
+        assert [bool(ports[name]) for name in held] == [True, True, False]
+        assert [row["path"] for row in read_rows(output)] == [str(cut_off)]
+        titles = [" ".join(engine.info["cmdline"]) for engine in cluster.engines()]
+        assert sum("Worker_TP" in title for title in titles) == 2
+
+        for name in held:
+            released[name].set()
+        assert driver.wait(PATIENCE_S) == 1
+        wait_for(lambda: not cluster.engines())
+
+    ((damaged,),) = (pq.read_table(f).to_pylist() for f in output.glob("failed-*"))
+    assert (damaged["finish_reason"], damaged["gaps"]) == ("stop", 1)
+    rows = [row for row in read_rows(output) if row != damaged]
+    assert {row["path"]: json.loads(row["transcript"])["text"] for row in rows} == {
+        f"{url}/{name}": " ".join(s.text for s in clips[Path(name).stem].segments)
+        for name in held
+    }
 
 
 @pytest.mark.slow_test

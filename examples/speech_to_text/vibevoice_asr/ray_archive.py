@@ -16,21 +16,27 @@ import shutil
 import tempfile
 import uuid
 from argparse import ArgumentParser, Namespace
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import ray
 from pyarrow.fs import FileSystem, FileType, LocalFileSystem
+
+if TYPE_CHECKING:
+    from vllm import EngineArgs
 
 SCHEMA = pa.schema(
     {
         "path": pa.string(),
         "duration": pa.float64(),
         "finish_reason": pa.string(),
+        "gaps": pa.int32(),
         "transcript": pa.large_string(),
         "error": pa.string(),
     }
@@ -61,21 +67,62 @@ def locate(path: str) -> tuple[FileSystem, str]:
     return fs, name
 
 
-class Transcribe:
-    def __init__(self, flags: list[str], options: dict[str, Any]) -> None:
-        # Only workers import vLLM, so the driver's node needs neither it nor a GPU.
-        from vllm import LLM, EngineArgs
-        from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
-        from vllm.utils.argparse_utils import FlexibleArgumentParser
+def parse_engine_flags(flags: list[str], gpus: int) -> "EngineArgs":
+    """The settings of an engine that uses exactly `gpus` GPUs, or else CPUs."""
+    # Only workers import vLLM, so the driver's node needs neither it nor a GPU.
+    from vllm import EngineArgs
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-        parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
-        parser.set_defaults(model="microsoft/VibeVoice-ASR")
-        try:
-            args = EngineArgs.from_cli_args(parser.parse_args(flags))
-        except SystemExit:  # Ray would take it for a crash, and start again.
-            raise ValueError(f"vLLM does not accept the flags {flags}.") from None
-        self.transcriber = OfflineTranscriber(LLM.from_engine_args(args))
+    parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
+    parser.set_defaults(
+        model="microsoft/VibeVoice-ASR",
+        # The processor's cache would fill with audio that never comes again.
+        mm_processor_cache_gb=0,
+        tensor_parallel_size=None,
+        pipeline_parallel_size=None,
+    )
+    if gpus > 1:
+        # The ranks run on this worker's GPUs, and each encodes a part of the audio.
+        parser.set_defaults(
+            distributed_executor_backend="mp", mm_encoder_tp_mode="data"
+        )
+    try:
+        given = parser.parse_args(flags)
+    except SystemExit:  # Ray would take it for a crash, and start again.
+        raise ValueError(f"vLLM does not accept the flags {flags}.") from None
+    tensor, pipeline = given.tensor_parallel_size, given.pipeline_parallel_size
+    given.tensor_parallel_size, given.pipeline_parallel_size = (
+        tensor or 1,
+        pipeline or 1,
+    )
+    args = EngineArgs.from_cli_args(given)
+    others = args.prefill_context_parallel_size * args.data_parallel_size
+    if not tensor and (left := gpus // (others * args.pipeline_parallel_size)) > 1:
+        # Tensor parallelism must divide the KV heads. A pipeline takes what is left.
+        heads = args.create_model_config().get_total_num_kv_heads()
+        args.tensor_parallel_size = math.gcd(left, heads)
+        args.pipeline_parallel_size = pipeline or left // args.tensor_parallel_size
+    used = args.tensor_parallel_size * args.pipeline_parallel_size * others
+    if gpus and used != gpus:
+        raise ValueError(f"--gpus-per-engine is {gpus}, but {flags} would use {used}.")
+    if gpus and args.distributed_executor_backend == "ray":
+        raise ValueError("The ray executor cannot use the GPUs of --gpus-per-engine.")
+    return args
+
+
+class Transcribe:
+    """Ray makes two calls at a time, so one fetches while the other has the engine."""
+
+    def __init__(self, flags: list[str], gpus: int, options: dict[str, Any]) -> None:
+        from vllm import LLM
+        from vllm.entrypoints.speech_to_text.segments.offline import OfflineTranscriber
+        from vllm.utils.system_utils import set_ulimit
+
+        set_ulimit()  # Each recording of two batches is an open file.
+        llm = LLM.from_engine_args(parse_engine_flags(flags, gpus))
+        self.transcriber = OfflineTranscriber(llm)
         self.options = options
+        self.engine_thread = ThreadPoolExecutor(1)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         rows: list[dict[str, Any]] = [{"path": p} for p in batch["paths"][0].as_py()]
@@ -94,15 +141,19 @@ class Transcribe:
                 except Exception as error:  # Each file system has errors of its own.
                     row["error"] = f"{type(error).__name__}: {error}"
                     file.raw.close()  # If it filled the disk, the next may still fit.
-            for done in self.transcriber.transcribe_many(fetched, **self.options):
-                row = fetched[done.audio]
-                if done.result is None:
-                    row["error"] = f"{type(done.error).__name__}: {done.error}"
-                else:
-                    row["duration"] = done.result.duration
-                    row["finish_reason"] = done.result.finish_reason
-                    row["transcript"] = done.result.format("json")
+            self.engine_thread.submit(self.fill_rows, fetched).result()
         return pa.Table.from_pylist(rows, SCHEMA)
+
+    def fill_rows(self, fetched: dict[Any, dict[str, Any]]) -> None:
+        for done in self.transcriber.transcribe_many(fetched, **self.options):
+            row = fetched[done.audio]
+            if done.result is None:
+                row["error"] = f"{type(done.error).__name__}: {done.error}"
+            else:
+                row["duration"] = done.result.duration
+                row["finish_reason"] = done.result.finish_reason
+                row["gaps"] = len(done.result.gaps)
+                row["transcript"] = done.result.format("json")
 
 
 def read_manifest(manifest: str) -> list[str]:
@@ -120,11 +171,21 @@ def read_manifest(manifest: str) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def read_outcomes(fs: FileSystem, output: str) -> dict[str, str | None]:
-    """The `finish_reason` of each path in the output. It is None after an error."""
+def is_complete(rows: pa.Table) -> pa.ChunkedArray:
+    """A damaged file has a gap, although the model has left nothing out."""
+    has_gap = pc.greater(rows["gaps"].fill_null(0), 0)
+    return pc.and_not(pc.equal(rows["finish_reason"], "stop"), has_gap).fill_null(False)
+
+
+def read_outcomes(fs: FileSystem, output: str) -> dict[str, bool]:
+    """For each path in the output, whether it has a complete transcript."""
     saved = pyarrow.dataset.dataset(output, SCHEMA, filesystem=fs)
-    columns = saved.to_table(columns=["path", "finish_reason"]).to_pydict()
-    return dict(zip(columns["path"], columns["finish_reason"]))
+    rows = saved.to_table(columns=["path", "finish_reason", "gaps"])
+    outcomes = dict(zip(rows["path"].to_pylist(), is_complete(rows).to_pylist()))
+    # In a file that lacks the column `gaps`, only the transcripts show them.
+    is_marked = pc.match_substring(pc.field("transcript"), "[Not transcribed ")
+    marked = saved.to_table(["path"], filter=pc.field("gaps").is_null() & is_marked)
+    return outcomes | dict.fromkeys(marked["path"].to_pylist(), False)
 
 
 def transcribe(
@@ -137,17 +198,22 @@ def transcribe(
         raise SystemExit("The cluster has too few GPUs. To wait, give --engines.")
     size = min(args.batch_size, math.ceil(len(todo) / engines))
     batches = [{"paths": todo[i : i + size]} for i in range(0, len(todo), size)]
+    # With no batch to spare, the first worker to start would take another's.
+    in_hand = 2 if len(batches) > engines else 1
     # A batch stays one block, so a worker that dies has delivered all of it or none.
     ray.data.DataContext.get_current().target_max_block_size = None
     inputs = ray.data.from_items(batches, override_num_blocks=len(batches))
     results = inputs.map_batches(
         Transcribe,
-        fn_constructor_args=(flags, args.options),
+        fn_constructor_args=(flags, args.gpus_per_engine, args.options),
         batch_size=1,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(
-            size=min(engines, len(batches)), max_tasks_in_flight_per_actor=1
+            size=min(engines, len(batches)),
+            max_tasks_in_flight_per_actor=in_hand,
+            enable_true_multi_threading=True,
         ),
+        max_concurrency=in_hand,
         num_gpus=args.gpus_per_engine,
         max_task_retries=30,
         # The engine runs in the worker's own process, and so ends with it.
@@ -158,8 +224,9 @@ def transcribe(
     for table in results.iter_batches(
         batch_size=None, batch_format="pyarrow", prefetch_batches=0
     ):
-        good = pyarrow.dataset.field("error").is_null()
-        for kind, rows in ("done", table.filter(good)), ("failed", table.filter(~good)):
+        good = is_complete(table)
+        bad = pc.invert(good)
+        for kind, rows in ("done", table.filter(good)), ("failed", table.filter(bad)):
             if len(rows):
                 name = f"{kind}-{uuid.uuid4().hex}"
                 partial = f"{output}/.{name}.part"
@@ -178,10 +245,10 @@ def main(args: Namespace, flags: list[str]) -> None:
     if todo:
         transcribe(todo, fs, output, args, flags)
         outcomes = read_outcomes(fs, output)
-    if bad := [path for path in paths if outcomes.get(path) != "stop"]:
+    if bad := [path for path in paths if not outcomes.get(path)]:
         raise SystemExit(
             f"{len(bad)} of {len(paths)} recordings failed or are incomplete, such as "
-            f"{bad[0]}. The output's `error` and `finish_reason` say why."
+            f"{bad[0]}. The output's `error`, `finish_reason` and `gaps` say why."
         )
 
 
