@@ -23,7 +23,7 @@ from statistics import median
 import psutil
 
 _COMMAND = [str(Path(sys.executable).with_name("vllm")), "transcribe"]
-_FORMATS = ("txt", "srt", "json")
+_FORMATS = ("txt", "srt", "json", "docx")
 _PEER, _PEER_RUNNING = "`import torch`", "`import torch`, before it exits"
 _URL = "`--url`, until the first byte"
 
