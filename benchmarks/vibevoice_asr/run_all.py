@@ -32,6 +32,7 @@ SPEED = {
     "linking": f"vibevoice_asr.speakers {_SHARED}/voices --parts cost",
     "aligner": f"vibevoice_asr.word_times {_READINGS} --rooms Clean",
     "live": "vibevoice_asr.live",
+    "drafts": "vibevoice_asr.drafts_replay",
     "start-up": "vibevoice_asr.command_startup",
 }
 # Their figures do not depend on the machine's speed, or have a page of their own.

@@ -2,15 +2,12 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """What guards and ends a live session. These tests start servers of their own."""
 
-import json
-
 import psutil
 import pytest
-import torch
-from safetensors.torch import save_file
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from ..models.vibevoice_asr.server import serve
+from .adapters import lora_flags
 from .conftest import FLAGS
 from .realtime import (
     TEXT,
@@ -39,35 +36,12 @@ def assert_ends(socket, code, close_code):
     return events
 
 
-@pytest.fixture(scope="module")
-def adapter(tmp_path_factory, streaming_miniature):
-    """Random, and strong enough to spoil the transcript."""
-    folder = tmp_path_factory.mktemp("lora")
-    config = json.loads((streaming_miniature / "config.json").read_text())
-    size = config["decoder_config"]["hidden_size"]
-    generator = torch.Generator().manual_seed(0)
-    layer = "base_model.model.model.language_model.layers.0.self_attn.o_proj"
-    tensors = {
-        f"{layer}.lora_{name}.weight": torch.randn(shape, generator=generator)
-        for name, shape in (("A", (8, size)), ("B", (size, 8)))
-    }
-    save_file(tensors, folder / "adapter_model.safetensors")
-    settings = {
-        "peft_type": "LORA",
-        "r": 8,
-        "lora_alpha": 8,
-        "target_modules": ["o_proj"],
-    }
-    (folder / "adapter_config.json").write_text(json.dumps(settings))
-    return folder
-
-
 class TestGuards:
     @pytest.fixture(scope="class")
     @classmethod
-    def guarded(cls, streaming_miniature, adapter):
-        flags = ["--api-key=secret", "--max-num-seqs=1", "--enable-lora"]
-        flags.append(f"--lora-modules=tuned={adapter}")
+    def guarded(cls, streaming_miniature, tmp_path_factory):
+        flags = ["--api-key=secret", "--max-num-seqs=1"]
+        flags += lora_flags(streaming_miniature, tmp_path_factory.mktemp("lora"))
         env = {"VLLM_REALTIME_IDLE_TIMEOUT_S": "4"}
         with serve(streaming_miniature, *FLAGS, *flags, env=env) as server:
             yield server
