@@ -34,7 +34,14 @@ _BUSY = (
 )
 _SILENCE_S = 120
 _PROBE_S = 10
+# A server that answers probes may keep the work waiting for this long if its engine
+# stands still, which is several of the longest steps that vLLM allows on a CPU.
+_STANDSTILL_S = 1800
+# And for this long if its engine works for others, or does not show what it does.
+_LONGEST_TURN_S = 12 * 3600
 _WAITING = "vllm:transcription_uploads_waiting"
+# While a long prompt is read, only the cache's figure moves.
+_MOVING = ("vllm:generation_tokens", "vllm:prompt_tokens", "vllm:kv_cache_usage_perc")
 
 
 class _Upload(io.BufferedReader):
@@ -57,7 +64,7 @@ def _is_transient(error: openai.APIStatusError) -> bool:
 
 class Remote:
     """A transcription may wait its turn for hours, so no request has a time limit.
-    The server as a whole has one, for giving any sign of life."""
+    The server as a whole has them, for giving any sign of life and for getting on."""
 
     def __init__(self, url: str, key: str) -> None:
         self._root = url.rstrip("/").removesuffix("/v1")
@@ -68,29 +75,43 @@ class Remote:
             max_retries=0,
         )
         self.open_streams = 0
-        self._heard_at = time.monotonic()
+        self._heard_at = self._served_at = self._moved_at = time.monotonic()
+        self._figures: list[float] = []
         self._retrying = 0
 
     def note_life(self) -> None:
-        self._heard_at = time.monotonic()
+        """The server has done some of our own work."""
+        self._heard_at = self._served_at = self._moved_at = time.monotonic()
 
     def open_upload(self, path: Path) -> io.BufferedReader:
         """A server that takes more of a file is alive, however slow the line is."""
         return _Upload(path, self.note_life)
 
-    async def _is_working(self) -> bool:
-        """Whether a silent server has taken our work, or has work that must wait."""
+    async def _read_metrics(self) -> dict[str, list[float]]:
         client = self.client.with_options(timeout=_PROBE_S)
         with suppress(openai.APIError, ValueError):
-            if self.open_streams:
-                await client.models.list()
+            text = await client.get(f"{self._root}/metrics", cast_to=str)
+            families = text_string_to_metric_families(text)
+            return {f.name: [s.value for s in f.samples] for f in families}
+        return {}
+
+    async def _is_working(self) -> bool:
+        """Whether a silent server has work that must wait, or is at the work that
+        it has taken."""
+        metrics, now = await self._read_metrics(), time.monotonic()
+        figures = [value for name in _MOVING for value in metrics.get(name, ())]
+        if not figures or figures != self._figures:
+            self._figures, self._moved_at = figures, now
+        if (
+            now - self._moved_at > _STANDSTILL_S
+            or now - self._served_at > _LONGEST_TURN_S
+        ):
+            return False
+        if self.open_streams:
+            with suppress(openai.APIError, ValueError):
+                await self.client.with_options(timeout=_PROBE_S).models.list()
                 return True
-            metrics = await client.get(f"{self._root}/metrics", cast_to=str)
-            families = text_string_to_metric_families(metrics)
-            return any(
-                s.value for f in families if f.name == _WAITING for s in f.samples
-            )
-        return False
+        return any(metrics.get(_WAITING, ()))
 
     async def wait_for(self, answer: Awaitable[_T]) -> _T:
         task, since = asyncio.ensure_future(answer), time.monotonic()
@@ -101,11 +122,12 @@ class Remote:
         try:
             while not (await asyncio.wait([task], timeout=_PROBE_S))[0]:
                 if silence() > _PROBE_S and await self._is_working():
-                    self.note_life()
+                    self._heard_at = time.monotonic()
                 if silence() > _SILENCE_S:
+                    waited = time.monotonic() - max(since, self._served_at)
                     raise BackendGoneError(
                         f"The server at {self._root} has taken a request, and has not "
-                        f"answered for {silence():.0f} s."
+                        f"answered for {waited:.0f} s."
                     )
             self.note_life()
             return task.result()

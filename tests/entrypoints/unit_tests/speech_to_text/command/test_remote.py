@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from email import message_from_bytes
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count, repeat
 from pathlib import Path
 
 import pytest
@@ -63,7 +64,11 @@ class Handler(BaseHTTPRequestHandler):
             self.send(405 if server.has_store else 404)
         elif kind == "metrics":
             name = "vllm:transcription_uploads_waiting"
-            self.send(200, f"# TYPE {name} gauge\n{name} {server.waiting}\n".encode())
+            text = f"# TYPE {name} gauge\n{name} {server.waiting}\n"
+            if server.tokens:
+                text += "# TYPE vllm:generation_tokens_total counter\n"
+                text += f"vllm:generation_tokens_total {next(server.tokens)}\n"
+            self.send(200, text.encode())
         elif kind == "stream":
             self.stream(stand_in.answer(io.BytesIO(form["file"])))
         elif kind == "submit":
@@ -96,7 +101,7 @@ def mock(command):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.has_store, server.jobs, server.waiting, server.pause = True, {}, 0, 0
         server.seen, server.faults = defaultdict(list), defaultdict(list)
-        server.closing = threading.Event()
+        server.closing, server.tokens = threading.Event(), None
         server.url = url = f"http://127.0.0.1:{server.server_port}"
         server.run = lambda flags="": command(f"in -o out --url {url} {flags}")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -210,6 +215,37 @@ def test_a_file_may_wait_its_turn_and_take_its_time(mock, impatient):
         return "go on"
 
     mock.has_store, mock.faults["stream"] = False, [wait_for_room]
+    assert mock.run().status == 0 and is_written()
+
+
+@pytest.mark.parametrize(
+    ("tokens", "limit"),
+    [
+        (repeat(7), "_STANDSTILL_S"),
+        (count(), "_LONGEST_TURN_S"),
+        (None, "_LONGEST_TURN_S"),
+    ],
+)
+def test_a_stream_that_hangs_is_given_up(mock, impatient, monkeypatch, tokens, limit):
+    def open_and_hang(handler):
+        handler.send(200, Content_Type="text/event-stream")
+        hang(handler)
+
+    monkeypatch.setattr(remote, limit, 1)
+    mock.has_store, mock.tokens = False, tokens
+    mock.faults["stream"] = [open_and_hang]
+    ran = mock.run()
+    assert ran.status == 1 and "has taken a request, and has not answered" in ran.err
+
+
+def test_a_silent_stream_is_kept_while_the_engine_moves(mock, impatient, monkeypatch):
+    def pause_once(handler):
+        mock.pause = 3.5
+        threading.Timer(1, setattr, [mock, "pause", 0]).start()
+        return "go on"
+
+    monkeypatch.setattr(remote, "_STANDSTILL_S", 0.1)
+    mock.has_store, mock.tokens, mock.faults["stream"] = False, count(), [pause_once]
     assert mock.run().status == 0 and is_written()
 
 
