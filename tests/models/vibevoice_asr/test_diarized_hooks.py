@@ -10,6 +10,7 @@ from transformers import AutoTokenizer, GenerationConfig
 from . import scripted
 from .audio import RATE, encode, sound
 from .server import SMALL, serve
+from .web import serve_files
 
 pytestmark = pytest.mark.slow_test
 
@@ -58,3 +59,12 @@ def test_a_long_recording_is_cut_into_windows(peer):
 
 def test_a_plain_request_stays_with_vllm(peer):
     assert post(peer, "nothing", 1).json().keys() == {"text", "usage"}
+
+
+def test_a_plain_request_may_give_a_url_and_is_warned_of_metadata(peer):
+    with serve_files({"/clip.wav": encode(sound(RATE))}) as web:
+        fields = {"file_url": f"{web.url}/clip.wav", "prompt": "B"}
+        answer = httpx.post(peer.url + ROUTE, data=fields, timeout=None).json()
+    assert answer == post(peer, "nothing", 1).json()
+    (warning,) = post(peer, "nothing", 1, metadata="{}").json()["warnings"]
+    assert "metadata" in warning["message"]

@@ -3,6 +3,7 @@
 """A transcription of `file_url`, under vLLM's rules for media URLs."""
 
 import asyncio
+import socket
 from types import SimpleNamespace
 
 import httpx
@@ -95,21 +96,40 @@ def test_a_failed_fetch_names_its_cause_and_no_secret(
     assert SECRET not in answer.text + server.log
 
 
-@pytest.mark.parametrize("url", ["{web}/huge", "{web}/unsized", "{file}", "{data}"])
-def test_a_model_with_no_limits_of_its_own_has_vllms(web, tmp_path, monkeypatch, url):
-    monkeypatch.setenv("VLLM_MAX_AUDIO_CLIP_FILESIZE_MB", "1")
+@pytest.fixture
+def refusal(tmp_path, monkeypatch):
+    """Why a model with no limits of its own does not get a URL's file."""
     # Its client would outlive this test's event loop.
     monkeypatch.setattr(global_http_connection, "_async_client", None)
-    (file := tmp_path / "long.wav").write_bytes(bytes(MiB_bytes + 1))
-    data = f"data:audio/wav;base64,{pybase64.b64encode(file.read_bytes()).decode()}"
     config = SimpleNamespace(
         allowed_local_media_path=str(tmp_path), allowed_media_domains=None
     )
 
-    async def fetch():
+    async def fetch(url):
         async with await global_http_connection.get_async_client():
-            fetcher = UrlFetcher(config, None)
-            await fetcher.fetch(url.format(web=web, file=file.as_uri(), data=data))
+            with pytest.raises(VLLMClientError) as caught:
+                await UrlFetcher(config, None).fetch(url)
+        return str(caught.value)
 
-    with pytest.raises(VLLMClientError, match="limit is 1 MiB"):
-        asyncio.run(fetch())
+    return lambda url: asyncio.run(fetch(url))
+
+
+@pytest.mark.parametrize("url", ["{web}/huge", "{web}/unsized", "{file}", "{data}"])
+def test_every_kind_of_url_has_vllms_limit(web, refusal, tmp_path, monkeypatch, url):
+    monkeypatch.setenv("VLLM_MAX_AUDIO_CLIP_FILESIZE_MB", "1")
+    (file := tmp_path / "long.wav").write_bytes(bytes(MiB_bytes + 1))
+    data = f"data:audio/wav;base64,{pybase64.b64encode(file.read_bytes()).decode()}"
+    url = url.format(web=web, file=file.as_uri(), data=data)
+    assert "limit is 1 MiB" in refusal(url)
+
+
+def test_a_redirect_that_is_not_followed_is_named(web, refusal, monkeypatch):
+    monkeypatch.setenv("VLLM_MEDIA_URL_ALLOW_REDIRECTS", "0")
+    assert "HTTP 302, a redirect" in refusal(f"{web}/moved")
+
+
+def test_a_host_that_never_answers_is_given_up(refusal, monkeypatch):
+    monkeypatch.setenv("VLLM_AUDIO_FETCH_TIMEOUT", "1")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/talk.wav"
+        assert "VLLM_AUDIO_FETCH_TIMEOUT" in refusal(url)

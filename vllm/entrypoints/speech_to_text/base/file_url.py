@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import unquote, urlparse
 
 import aiohttp
@@ -16,7 +16,12 @@ from urllib3.exceptions import LocationParseError
 
 from vllm import envs
 from vllm.config import ModelConfig
-from vllm.connections import HTTPResponseSizeExceededError, MediaRequestDownloadBudget
+from vllm.connections import (
+    HTTPConnection,
+    HTTPResponseSizeExceededError,
+    MediaRequestDownloadBudget,
+    global_http_connection,
+)
 from vllm.exceptions import (
     VLLMClientError,
     VLLMUnprocessableEntityError,
@@ -30,6 +35,7 @@ from .upload import receiving
 
 # vLLM holds a download in memory until it is whole.
 _MAX_DOWNLOADS = 4
+_FAILED = "Failed to fetch media from URL"
 
 
 class UndecodedMediaIO(MediaIO[BinaryIO]):
@@ -66,17 +72,31 @@ def get_url_file_name(url: str) -> str:
     return PurePosixPath(unquote(urlparse(url).path)).name or "audio"
 
 
+class _RedirectAwareConnection(HTTPConnection):
+    """vLLM's own would take the body of a redirect that it leaves for the file."""
+
+    async def get_async_response(self, url: str, **options: Any) -> Any:
+        request = await global_http_connection.get_async_response(url, **options)
+        response = await request
+        if 300 <= response.status < 400:
+            response.close()
+            raise VLLMUnprocessableEntityError(
+                f"{_FAILED}: HTTP {response.status}, a redirect that is not followed. "
+                "See VLLM_MEDIA_URL_ALLOW_REDIRECTS."
+            )
+        return response
+
+
 def _refusal(error: Exception) -> VLLMClientError:
     """The cause without the URL, which may hold a password or a signature."""
-    failed = "Failed to fetch media from URL"
     kind: type[VLLMValidationError | VLLMUnprocessableEntityError]
     kind, cause = VLLMUnprocessableEntityError, error.__cause__
     if isinstance(cause, aiohttp.TooManyRedirects):
-        message = f"{failed}: Too many redirects"
+        message = f"{_FAILED}: Too many redirects"
     elif isinstance(error, aiohttp.ClientResponseError):
-        message = f"{failed}: HTTP {error.status} error"
+        message = f"{_FAILED}: HTTP {error.status} error"
     elif isinstance(error, aiohttp.ClientError):
-        message = f"{failed}: {type(error).__name__}"
+        message = f"{_FAILED}: {type(error).__name__}"
     elif isinstance(error, VLLMUnprocessableEntityError):
         message = error.args[0]
         if "time limit" in message or "timed out" in message:
@@ -116,6 +136,7 @@ class UrlFetcher:
         default_mb = self._limits.default_file_mb if self._limits else None
         connector = MEDIA_CONNECTOR_REGISTRY.load(
             envs.VLLM_MEDIA_CONNECTOR,
+            connection=_RedirectAwareConnection(),
             allowed_local_media_path=self._config.allowed_local_media_path,
             allowed_media_domains=self._config.allowed_media_domains,
             download_budget=MediaRequestDownloadBudget(default_mb),

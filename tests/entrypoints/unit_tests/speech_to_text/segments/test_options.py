@@ -112,7 +112,9 @@ def test_an_array_is_limited_by_its_length_and_not_by_its_size():
 
 
 @pytest.mark.asyncio
-@pytest.mark.parametrize("field", [{"start": 3}, {"background": True}])
+@pytest.mark.parametrize(
+    "field", [{"start": 3}, {"background": True}, {"metadata": "{}"}]
+)
 async def test_a_model_without_an_adapter_refuses_what_it_would_ignore(field):
     with pytest.raises(VLLMValidationError, match=f"does not take {next(iter(field))}"):
         await _WithoutAdapter._check_model(SimpleNamespace(), request(**field))

@@ -43,7 +43,8 @@ class TranscriptionForm(TranscriptionRequest):
     def _has_one_recording(self) -> Self:
         if (self.file is None) == (not self.file_url):
             raise VLLMValidationError(
-                "Give the recording either as file or as file_url.", parameter="file"
+                "Give the recording in a form, either as file or as file_url.",
+                parameter="file",
             )
         return self
 
