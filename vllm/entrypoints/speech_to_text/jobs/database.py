@@ -16,6 +16,7 @@ The statements keep to SQLite 3.26 without extensions, which is what RHEL 8 has.
 
 import errno
 import fcntl
+import os
 import shutil
 import sqlite3
 import time
@@ -164,7 +165,15 @@ class JobDatabase:
             raise
         return audio
 
+    def wipe_journal(self) -> None:
+        """The journal keeps old copies of rows, with their names and metadata."""
+        journal = self.folder / "jobs.sqlite-journal"
+        # A transaction that changes nothing does not use it, and keeps others out.
+        with self.transaction(), suppress(OSError), journal.open("r+b") as file:
+            file.write(bytes(os.fstat(file.fileno()).st_size))
+
     def remove(self, db: sqlite3.Connection, id: str) -> None:
+        """Call `wipe_journal` next."""
         with suppress(FileNotFoundError):
             shutil.rmtree(self.folder / id)
         db.execute("DELETE FROM job WHERE id = ?", [id])

@@ -148,7 +148,7 @@ class JobQueue:
 
     def sweep(self) -> None:
         """Remove what has expired, and take over from processes that have died."""
-        now = time.time()
+        now, has_removed = time.time(), False
         with self._transaction() as db:
             for id, status in db.execute(
                 """SELECT id, status FROM job WHERE expires_at <= ?
@@ -164,6 +164,9 @@ class JobQueue:
                 else:
                     self._database.remove(db, id)
                     logger.info("Job %s has expired.", id)
+                    has_removed = True
+        if has_removed:
+            self._database.wipe_journal()
         self._database.drop_inputs()
 
     def measure(self) -> dict[str, float]:

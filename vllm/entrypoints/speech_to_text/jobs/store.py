@@ -152,8 +152,10 @@ class JobStore:
         finally:
             with self._transaction() as db:
                 query = "SELECT 1 FROM job WHERE id = ? AND status = 'uploading'"
-                if db.execute(query, [id]).fetchone():
+                if is_unfinished := db.execute(query, [id]).fetchone():
                     self._database.remove(db, id)
+            if is_unfinished:
+                self._database.wipe_journal()
 
     def _receive(self, id: str, upload: Upload) -> Job:
         (folder := self._folder / id).mkdir(0o700)
@@ -237,4 +239,5 @@ class JobStore:
     def delete(self, id: str, caller: str) -> None:
         with self._transaction() as db:
             self._database.remove(db, self._find(db, id, caller)["id"])
+        self._database.wipe_journal()
         logger.info("Job %s is deleted.", id)

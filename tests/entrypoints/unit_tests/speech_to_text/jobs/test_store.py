@@ -140,6 +140,22 @@ def test_uploads_with_one_key_are_one_job(store, tmp_path):
     assert status_of(store.add, other) == 422
 
 
+@pytest.mark.parametrize("expires", [False, True])
+def test_no_trace_is_left_of_a_jobs_labels(store, tmp_path, later, expires):
+    metadata = {str(n): "Lovelace" * 64 for n in range(16)}
+    id = store.add(upload(filename="Lovelace.wav", metadata=metadata)).id
+    other = store.add(upload())
+    store.cancel(id, ADA)
+    if expires:
+        later(DAY + 60)
+        store.queue.sweep()
+    else:
+        store.delete(id, ADA)
+    for path in tmp_path.glob("jobs.sqlite*"):
+        assert b"Lovelace" not in path.read_bytes()
+    assert store.get(other.id, ADA) == other
+
+
 def test_another_callers_job_is_not_found_and_not_changed(store):
     job = store.add(upload(owner=ADA))
     for call in (store.get, store.read, store.cancel, store.delete):
