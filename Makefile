@@ -42,11 +42,12 @@ demo: install
 demo-live: install
 	@$(RUN) demo.live $(DEMO_FLAGS)
 
-# With URL, the page uses that server, whose key is in OPENAI_API_KEY.
+# The page works on FOLDER. With URL, it uses that server, whose key is in OPENAI_API_KEY.
+PAGE_FOLDER = "$${FOLDER:-transcripts}"
 PAGE := examples.speech_to_text.vibevoice_asr.web --url "$$URL" $${MODEL:+--model "$$MODEL"}
 
 demo-web: install
-	@$(RUN) $(if $(value URL),$(PAGE),demo.web $(DEMO_FLAGS))
+	@$(RUN) $(if $(value URL),$(PAGE),demo.web $(DEMO_FLAGS) --folder) $(PAGE_FOLDER)
 
 # AUDIO may also be a folder, and ARGS holds further flags.
 check-model: install

@@ -5,7 +5,7 @@
 import argparse
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import openai
@@ -20,9 +20,15 @@ and says nothing about the real model's accuracy. To make a clip that it knows:
 
 
 def parse_arguments(
-    miniature: Path, notice: str, prog: str, description: str | None
+    miniature: Path,
+    notice: str,
+    prog: str,
+    description: str | None,
+    parents: Sequence[argparse.ArgumentParser] = (),
 ) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog=prog, description=description)
+    parser = argparse.ArgumentParser(
+        prog=prog, description=description, parents=parents
+    )
     parser.add_argument("--audio", type=Path, default=_SAMPLE)
     parser.add_argument("--model", default=str(miniature))
     args = parser.parse_args()
@@ -40,9 +46,10 @@ def run(
     *,
     prog: str,
     description: str | None,
+    parents: Sequence[argparse.ArgumentParser] = (),
 ) -> None:
     """Start a server for `show`, which also gets the model's name and the recording."""
-    args = parse_arguments(miniature, notice, prog, description)
+    args = parse_arguments(miniature, notice, prog, description, parents)
     # Leave by an exception, so that the server is stopped.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))

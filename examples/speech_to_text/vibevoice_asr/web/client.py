@@ -4,22 +4,27 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
 
 import httpx
 import openai
 import pybase64
+from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from vllm import envs
+from vllm.utils.mem_constants import MiB_bytes
+
 from .draft import Draft
+from .errors import PageError
 
 _WRONG_KEY = "The server refused the key. Start the page with the right --api-key."
+_LIMIT = "vllm:transcription_max_file_bytes"
 
 
-class ServerError(Exception):
-    """Its message is for the user."""
+class ServerError(PageError):
+    """The server refused, or did not answer."""
 
 
 class NotLiveError(ServerError):
@@ -29,8 +34,11 @@ class NotLiveError(ServerError):
 class Client:
     def __init__(self, url: str, api_key: str, model: str | None = None) -> None:
         self._model = model
+        self._root = url.rstrip("/").removesuffix("/v1")
+        megabytes = envs.get_or_default("VLLM_MAX_AUDIO_CLIP_FILESIZE_MB", 2048)
+        self._max_file_bytes = int(megabytes * MiB_bytes)
         self._openai = openai.AsyncOpenAI(
-            base_url=url.rstrip("/").removesuffix("/v1") + "/v1",
+            base_url=f"{self._root}/v1",
             api_key=api_key,
             # A transcription may wait its turn for hours.
             timeout=openai.Timeout(None, connect=10),
@@ -65,26 +73,38 @@ class Client:
             message = body.get("message") or f"{server} answered with {status}."
             raise ServerError(message) from None
 
+    async def max_file_bytes(self) -> int:
+        """The server's limit. While the server is away, files can still be added."""
+        with suppress(ServerError), self._plain_errors():
+            client = self._openai.with_options(timeout=3)
+            metrics = await client.get(f"{self._root}/metrics", cast_to=str)
+            for family in text_string_to_metric_families(metrics):
+                if family.name == _LIMIT:
+                    self._max_file_bytes = int(family.samples[0].value)
+        return self._max_file_bytes
+
     async def transcribe(
-        self, draft: Draft, path: Path, hotwords: str, max_speakers: int | None
+        self, draft: Draft, file: BinaryIO, suffix: str, fields: dict[str, Any]
     ) -> None:
         """Fill `draft` from a file. Cancelling this frees the server."""
-        with path.open("rb") as file, self._plain_errors():
+        with self._plain_errors():
             models = await self._openai.models.list(timeout=60)
             stream = await self._openai.audio.transcriptions.create(
                 model=self._model or models.data[0].id,
-                file=file,
+                # Only the extension matters, and a name may not be valid Unicode.
+                file=(f"audio{suffix}", file),
                 stream=True,
                 response_format="diarized_json",
                 timestamp_granularities=["word"],
                 include=["logprobs"],
-                extra_body={"hotwords": hotwords, "max_speakers": max_speakers},
+                extra_body=fields,
             )
             async with stream:
                 async for event in stream:
                     draft.add(event.to_dict(warnings=False))
         if draft.ending is None:
             raise ServerError("The server's answer broke off.")
+        draft.ending["known_speaker_names"] = fields.get("known_speaker_names")
 
     async def caption(
         self, draft: Draft, packets: AsyncIterator[bytes], rate: int, hotwords: str

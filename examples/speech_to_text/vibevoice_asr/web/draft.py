@@ -8,7 +8,7 @@ from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import GAP_TEXT
 from vllm.entrypoints.speech_to_text.segments.transcript.words import spoken_length
 
-from .editing import Json, unpack
+from .view import Json
 
 # The pace of ordinary speech, for words that have no times yet.
 _LETTER_S = 0.07
@@ -31,6 +31,11 @@ class Draft:
     @property
     def seconds_done(self) -> float:
         return max((segment["end"] for segment in self.segments), default=0.0)
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        segments = self.so_far()["segments"]
+        return self.ending is not None or any(not s.get("is_gap") for s in segments)
 
     def add(self, event: Json) -> None:
         """Take an event of a file's stream, or of a live session."""
@@ -79,5 +84,8 @@ class Draft:
 
     def finish(self) -> SavedTranscript:
         answer = self.so_far() | (self.ending or {})
-        segments = [unpack(segment, "is_gap") for segment in answer["segments"]]
+        segments = [
+            {name: segment[name] for name in segment if name != "is_gap"}
+            for segment in answer["segments"]
+        ]
         return SavedTranscript.from_dict(answer | {"segments": segments})

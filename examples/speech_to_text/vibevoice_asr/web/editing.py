@@ -1,104 +1,111 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Edits and converts the transcript that the browser holds.
+"""The edits that the browser asks for, each of which makes a new transcript."""
 
-The browser keeps the only copy, so no edit depends on a process that may stop. That
-copy is a saved transcript in which each segment has its own `words`.
-"""
+from dataclasses import replace
+from typing import Annotated, Literal
 
-import json
-from dataclasses import asdict
-from typing import Any
+from pydantic import BaseModel, Field, NonNegativeInt
 
-import numpy as np
-
-from vllm.entrypoints.speech_to_text.segments.formats.diarized import gaps
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
-from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
-    estimate_word_times,
-)
 
-Json = dict[str, Any]
-
-_WORD_FIELDS = ("text", "start", "end", "estimated", "probability")
-_SEGMENT_FIELDS = ("start", "end", "speaker", "channel", "text")
+from .errors import PageError
+from .view import ACCEPTED, find_speaker, with_words
 
 
-def _pack(own_fields: Json) -> Json:
-    """A user's own fields travel as text, as JavaScript rounds large numbers."""
-    return {"own_fields": json.dumps(own_fields)} if own_fields else {}
+def _with_segment(
+    transcript: SavedTranscript, index: int, segment: Segment
+) -> SavedTranscript:
+    segments = list(transcript.segments)
+    segments[index] = segment
+    return replace(transcript, segments=segments)
 
 
-def unpack(part: Json, *without: str) -> Json:
-    """A part as a file has it, `without` the fields that only the browser needs."""
-    fields = {name: part[name] for name in part.keys() - {"own_fields", *without}}
-    return fields | json.loads(part.get("own_fields", "{}"))
+class Correct(BaseModel):
+    kind: Literal["correct"]
+    segment: NonNegativeInt
+    text: str
+    """A blank one deletes the segment."""
+    speaker: str | None = None
+    """As it is shown, or a new name. It is empty for nobody, and None to keep it."""
+    split_at: NonNegativeInt | None = None
+    """An index into `text`."""
+
+    def apply(self, transcript: SavedTranscript) -> SavedTranscript:
+        transcript = with_words(transcript)
+        answer = transcript.to_dict()
+        segment = answer["segments"][self.segment]
+        segment["text"] = text = self.text.replace("\n", " ")
+        if self.speaker is not None:
+            segment["speaker"] = speaker = find_speaker(transcript, self.speaker)
+            if speaker and speaker not in transcript.speakers:
+                # Renaming checks the name, and notes that it is one.
+                alone = [Segment(0, 0, "new", text)]
+                named = replace(transcript, segments=alone).rename({"new": speaker})
+                answer["known_speaker_names"] = named.known_speaker_names
+        # Reading it again fits the words, the gaps and the warnings to the new text.
+        corrected = SavedTranscript.from_dict(answer)
+        if self.split_at is None:
+            return corrected
+        before, after = text[: self.split_at].lstrip(), text[self.split_at :]
+        if not (before and after.strip()):
+            raise PageError("To split a segment, put the cursor between two words.")
+        return corrected.split(self.segment, len(before))
 
 
-def _pick(part: Any, names: tuple[str, ...]) -> Json:
-    return {name: getattr(part, name) for name in names} | _pack(part.own_fields)
+class Rename(BaseModel):
+    kind: Literal["rename"]
+    speakers: list[str]
+    """They become one."""
+    name: str
+
+    def apply(self, transcript: SavedTranscript) -> SavedTranscript:
+        if not (name := find_speaker(transcript, self.name)):
+            raise PageError("The speaker needs a name.")
+        return transcript.rename({old: name for old in self.speakers if old != name})
 
 
-def _segment_to_browser(segment: Segment) -> Json:
-    # Without sound, the words are spread over the segment by their lengths.
-    words = segment.words or estimate_word_times(segment, np.empty(0), 16000)
-    return _pick(segment, (*_SEGMENT_FIELDS, "is_gap")) | {
-        "words": [_pick(word, _WORD_FIELDS) for word in words]
-    }
+class Accept(BaseModel):
+    kind: Literal["accept"]
+    segment: NonNegativeInt
+    word: NonNegativeInt
+
+    def apply(self, transcript: SavedTranscript) -> SavedTranscript:
+        segment = transcript.segments[self.segment]
+        words = list(segment.words)
+        fields = words[self.word].own_fields | {ACCEPTED: True}
+        words[self.word] = replace(words[self.word], own_fields=fields)
+        segment = replace(segment, words=tuple(words))
+        return _with_segment(transcript, self.segment, segment)
 
 
-def _outcome(transcript: SavedTranscript) -> Json:
-    return {
-        "finish_reason": transcript.finish_reason,
-        "warnings": [asdict(warning) for warning in transcript.warnings],
-        "gaps": [gap.model_dump() for gap in gaps(transcript)],
-    }
+class Replace(BaseModel):
+    kind: Literal["replace"]
+    phrase: str
+    match_case: bool
+    new: str
+    match: NonNegativeInt | None = None
+    """Which one to replace, if not all."""
+
+    def apply(self, transcript: SavedTranscript) -> SavedTranscript:
+        matches = transcript.find(self.phrase, self.match_case)
+        chosen = matches if self.match is None else [matches[self.match]]
+        return transcript.replace_matches(chosen, self.new)
 
 
-def to_browser(transcript: SavedTranscript) -> Json:
-    return _pick(transcript, ("duration", "language", "known_speaker_names")) | {
-        "segments": [_segment_to_browser(s) for s in transcript.segments],
-        "usage": {"seconds": transcript.transcribed_seconds},
-        "recording": transcript.recording and transcript.recording.to_dict(),
-        **_outcome(transcript),
-    }
+class ChooseRecording(BaseModel):
+    kind: Literal["recording"]
+    recording: str
 
 
-def from_browser(transcript: Json) -> SavedTranscript:
-    segments = [unpack(s, "words", "is_gap") for s in transcript["segments"]]
-    words = [
-        unpack(word, "text")
-        | {name: segment.get(name) for name in ("speaker", "channel")}
-        | {"word": word["text"].strip()}
-        for segment in transcript["segments"]
-        for word in segment.get("words", ())
-    ]
-    text = " ".join(segment["text"] for segment in segments)
-    rebuilt = {"segments": segments, "words": words, "text": text}
-    return SavedTranscript.from_dict(unpack(transcript) | rebuilt)
+class Restore(BaseModel):
+    kind: Literal["restore"]
+    to: str
+    """An earlier version."""
 
 
-def correct(segment: Json, text: str) -> list[Json]:
-    """The segment with another text, or no segment if the text is blank."""
-    edited = segment | {"text": " ".join(text.splitlines())}
-    transcript = from_browser({"duration": segment["end"], "segments": [edited]})
-    return to_browser(transcript)["segments"]
-
-
-def review(transcript: Json) -> Json:
-    """What is still missing once a gap has been edited. The segments need no words."""
-    return _outcome(from_browser(transcript))
-
-
-def rename(transcript: Json, speaker: str, name: str) -> Json:
-    """Each segment's new speaker, and the names. The segments need no words."""
-    renamed = from_browser(transcript).rename({speaker: name})
-    return {
-        "speakers": [segment.speaker for segment in renamed.segments],
-        "known_speaker_names": renamed.known_speaker_names,
-    }
-
-
-def export(transcript: Json, format: str) -> str:
-    return from_browser(transcript).format(format)
+Edit = Annotated[
+    Correct | Rename | Accept | Replace | ChooseRecording | Restore,
+    Field(discriminator="kind"),
+]

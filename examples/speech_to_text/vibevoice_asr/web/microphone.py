@@ -2,119 +2,91 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The socket to which the browser sends its microphone.
 
-The browser sends its settings, then packets of PCM16, and then "stop". With a second
-"stop", it gives up on the captions that are still to come. It gets updates in return.
+The browser sends a `Greeting`, then packets of PCM16, and then "stop". It is told the
+recording's `id`, and again and again how many bytes are `saved`. If the connection is
+lost, it greets again with that id and sends the rest. If that recording has ended
+meanwhile, the rest becomes a recording of its own.
 """
 
 import asyncio
-import uuid
-from collections.abc import AsyncIterator
 from contextlib import suppress
-from pathlib import Path
-from urllib.parse import urlsplit
+from datetime import datetime
 
-import soundfile
-from fastapi import WebSocket, WebSocketDisconnect
+from fastapi import WebSocket, WebSocketDisconnect, status
+from pydantic import Field
 
-from .client import Client, NotLiveError, ServerError
-from .draft import Draft
-from .editing import Json, to_browser
-from .sound import time_words
+from .client import Client
+from .errors import EXPECTED, explain
+from .folder import Folder
+from .runs import RunOrder, Runs
+from .tape import Tape
 
-_UPDATE_INTERVAL_S = 0.5
+# How long a recording waits for a browser that has lost its connection.
+_PATIENCE_S = 120
 
 
-class _Session:
-    """Keeps the recording whatever happens to the captions."""
+class Greeting(RunOrder):
+    rate: int = Field(ge=8000, le=384000)
+    time: datetime
+    """When the first sample was recorded, by the user's clock."""
 
-    def __init__(self, socket: WebSocket, path: Path, settings: Json) -> None:
-        self._socket = socket
-        self._path = path
-        self._rate = int(settings["rate"])
-        self._hotwords = settings["hotwords"]
-        self._draft = Draft()
-        self._packets: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._is_live = True
-        self._error: str | None = None
 
-    async def _receive(self) -> bytes | None:
-        """The next packet, or None for "stop"."""
-        message = await self._socket.receive()
-        if message["type"] == "websocket.disconnect":
-            raise WebSocketDisconnect
-        return message.get("bytes")
+class Microphones:
+    def __init__(self, client: Client, folder: Folder, runs: Runs) -> None:
+        self._client, self._folder, self._runs = client, folder, runs
+        # The old socket of a browser that has come back may still seem open.
+        self._sockets: dict[Tape, WebSocket] = {}
 
-    async def _record(self, captioning: asyncio.Task[None]) -> None:
-        with soundfile.SoundFile(self._path, "w", self._rate, channels=1) as file:
-            while packet := await self._receive():
-                file.buffer_write(packet, "int16")
-                self._draft.duration = file.frames / self._rate
-                if not captioning.done():
-                    self._packets.put_nowait(packet)
-        self._packets.put_nowait(None)
+    async def _open_tape(self, greeting: Greeting) -> Tape:
+        run = self._runs.running.get(greeting.id)
+        if run and run.tape and run.is_recording:
+            return run.tape
+        limit = await self._client.max_file_bytes()
+        name = f"{greeting.time:%Y-%m-%d %H.%M.%S}.wav"
+        tape = Tape(next(self._folder.free_paths(name)), greeting.rate, limit)
+        order = greeting.model_dump() | {"id": self._folder.id_of(tape.path)}
+        self._runs.start(RunOrder.model_validate(order), tape)
+        return tape
 
-    async def _caption(self, client: Client) -> None:
-        async def packets() -> AsyncIterator[bytes]:
-            while packet := await self._packets.get():
-                yield packet
+    def _end(self, tape: Tape, socket: WebSocket) -> None:
+        if self._sockets.get(tape) is socket:
+            del self._sockets[tape]
+            tape.end()
 
-        try:
-            await client.caption(self._draft, packets(), self._rate, self._hotwords)
-        except NotLiveError:
-            self._is_live = False
-        except ServerError as error:
-            self._error = f"{error} The recording is kept, to be transcribed later."
-
-    def _status(self) -> Json:
-        return {"live": self._is_live, "error": self._error}
-
-    async def _report(self) -> None:
+    async def _record(self, tape: Tape, socket: WebSocket) -> None:
+        """Returns once the recording is over."""
+        id, saved = self._folder.id_of(tape.path), tape.size
+        await socket.send_json({"id": id, "saved": saved})
         while True:
-            update = self._status() | {"transcript": self._draft.so_far()}
-            await self._socket.send_json(update)
-            await asyncio.sleep(_UPDATE_INTERVAL_S)
+            message = await socket.receive()
+            if message.get("code") == status.WS_1001_GOING_AWAY:
+                return
+            is_lost = message["type"] == "websocket.disconnect"
+            if is_lost or self._sockets.get(tape) is not socket:
+                raise WebSocketDisconnect
+            packet = message.get("bytes")
+            if not (is_over := packet is None or not tape.has_room_for(packet)):
+                tape.append(packet or b"")
+            if is_over or tape.size - saved >= tape.rate:
+                await tape.sync()
+                saved = tape.size
+                # If the tab has been closed, its last packets are still to be read.
+                with suppress(WebSocketDisconnect, RuntimeError):
+                    await socket.send_json({"saved": saved, "done": packet is None})
+            if is_over:
+                return
 
-    async def run(self, client: Client) -> None:
-        captioning = asyncio.create_task(self._caption(client))
-        reporting = asyncio.create_task(self._report())
-        tasks: list[asyncio.Task] = [captioning, reporting]
-        try:
-            await self._record(captioning)
-            tasks.append(giving_up := asyncio.create_task(self._receive()))
-            await asyncio.wait([captioning, giving_up], return_when="FIRST_COMPLETED")
-            if giving_up.done():
-                giving_up.result()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-        update = self._status() | {"done": True}
-        if self._draft.duration:
-            update |= await asyncio.to_thread(self._finish)
-        await self._socket.send_json(update)
-
-    def _finish(self) -> Json:
-        transcript = time_words(self._draft.finish(), self._path)
-        return {
-            "transcript": to_browser(transcript),
-            "whole": self._draft.ending is not None,
-            "recording": self._path.parent.name,
-        }
-
-
-def recording_path(folder: Path, id: str) -> Path:
-    """Where a recording is. An id from the browser cannot name another path."""
-    return folder / uuid.UUID(id).hex / "recording.flac"
-
-
-async def listen(socket: WebSocket, client: Client, folder: Path) -> None:
-    # A browser lets any site open a socket, and this one acts with the user's key.
-    if urlsplit(socket.headers.get("origin", "")).netloc != socket.headers["host"]:
-        return await socket.close()
-    await socket.accept()
-    with suppress(WebSocketDisconnect):
-        settings = await socket.receive_json()
-        path = recording_path(folder, uuid.uuid4().hex)
-        path.parent.mkdir()
-        await _Session(socket, path, settings).run(client)
-        await socket.close()
+    async def listen(self, socket: WebSocket) -> None:
+        await socket.accept()
+        tape = None
+        with suppress(WebSocketDisconnect):
+            try:
+                greeting = Greeting.model_validate(await socket.receive_json())
+                tape = await self._open_tape(greeting)
+                self._sockets[tape] = socket
+                await self._record(tape, socket)
+                self._end(tape, socket)
+            except EXPECTED as error:
+                await socket.send_json({"error": explain(error)})
+        if tape:
+            asyncio.get_running_loop().call_later(_PATIENCE_S, self._end, tape, socket)

@@ -1,47 +1,60 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The sound that goes with a transcript."""
+"""The sound that the browser plays."""
 
-from dataclasses import replace
+import os
+import secrets
+import threading
+from collections import defaultdict
 from pathlib import Path
 
 import soundfile
 
-from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
-from vllm.entrypoints.speech_to_text.segments.transcript.word_times import (
-    estimate_word_times,
-)
+from vllm.entrypoints.launchers.utils.whole_file import replacing
+from vllm.multimodal.media.audio_limits import MAX_WINDOWED_DURATION_S
 from vllm.multimodal.media.audio_stream import AudioReader
 
+from .errors import PageError
+from .folder import FolderFile
+
 _RATE = 24000
+_COPIES = 8
 
 
-def write_playable(source: Path, target: Path) -> float:
-    """Write the sound as the server hears it, and return its duration.
+def _check_duration(seconds: float) -> None:
+    if seconds > MAX_WINDOWED_DURATION_S:
+        raise PageError("The recording is longer than a day.")
+
+
+class Sounds:
+    """Copies of the sound as the server hears it, for the latest recordings.
 
     A browser plays few of the formats that the server reads, and it seeks only
     roughly in some of those, such as MP3.
     """
-    with (
-        source.open("rb") as file,
-        soundfile.SoundFile(target, "w", _RATE, channels=1) as copy,
-    ):
-        for block in AudioReader(file, _RATE, lambda _: None, source.name).blocks():
-            copy.write(block[0].clip(-1, 1))
-        return copy.frames / _RATE
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._copies = defaultdict[tuple[FolderFile, int | None], tuple](
+            lambda: (folder / f"{secrets.token_hex(8)}.flac", threading.Lock())
+        )
 
-def time_words(transcript: SavedTranscript, recording: Path) -> SavedTranscript:
-    """Find the words in the recording, as a live session gives no word times."""
-    segments = []
-    with soundfile.SoundFile(recording) as file:
-        rate = file.samplerate
-        for segment in transcript.segments:
-            if segment.is_gap:
-                segments.append(segment)
-                continue
-            file.seek(min(round(segment.start * rate), file.frames))
-            audio = file.read(round((segment.end - segment.start) * rate), "float32")
-            words = estimate_word_times(segment, audio, rate)
-            segments.append(replace(segment, words=words))
-    return replace(transcript, segments=segments)
+    def prepare(self, recording: FolderFile, track: int | None) -> Path:
+        path, lock = self._copies[recording, track]
+        with lock:
+            if not path.exists():
+                reader = AudioReader(
+                    recording.path, _RATE, _check_duration, track=track
+                )
+                with (
+                    replacing(path) as file,
+                    soundfile.SoundFile(
+                        file.fileno(), "w", _RATE, 1, format="FLAC", closefd=False
+                    ) as copy,
+                ):
+                    for block in reader.blocks():
+                        copy.write(block[0].clip(-1, 1))
+                by_age = sorted(self._folder.glob("*.flac"), key=os.path.getmtime)
+                for old in by_age[:-_COPIES]:
+                    old.unlink(missing_ok=True)
+        return path

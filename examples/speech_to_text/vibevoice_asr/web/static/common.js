@@ -1,6 +1,26 @@
 // SPDX-License-Identifier: Apache-2.0
 // SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-// What all parts of the view share.
+// What all parts of the page share.
+
+export const $ = (id) => document.getElementById(id);
+
+export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+
+// A screen reader reads a message out each time that it is set.
+export function setText(element, text = "") {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+// Those that stay are not moved, since that would take the focus from them.
+export function setChildren(element, children) {
+  const kept = new Set(children);
+  for (const child of [...element.children]) if (!kept.has(child)) child.remove();
+  let next = element.firstChild;
+  for (const child of children) {
+    if (child === next) next = child.nextSibling;
+    else element.insertBefore(child, next);
+  }
+}
 
 // Children are nodes or plain text, so nothing that a user wrote is read as HTML.
 export function make(tag, properties = {}, ...children) {
@@ -37,10 +57,4 @@ export function describeSpeakers({ segments, known_speaker_names: names }) {
     speakers.set(speaker, { label, color: COLORS[speakers.size % COLORS.length] });
   }
   return speakers;
-}
-
-export function speakerOptions(speakers, selected) {
-  return [...speakers].map(
-    ([id, { label }]) => new Option(label, id, false, id === selected),
-  );
 }

@@ -47,7 +47,7 @@ export class Strip {
       const button = make(
         "button",
         {
-          className: "name edits",
+          className: "name",
           title: "Rename or merge",
           onclick: () => this.#onRename(id),
         },

@@ -3,7 +3,7 @@
 """What `/metrics` says of transcriptions."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prometheus_client import Counter, Gauge
 
@@ -17,6 +17,7 @@ class TranscriptionMetrics(NamedTuple):
     waiting: Gauge
     live_windows: Counter
     sessions: Gauge
+    max_file_bytes: Gauge
 
 
 @cache
@@ -27,9 +28,9 @@ def get_metrics() -> TranscriptionMetrics:
         labels = ("model_name", *labels)
         return Counter(f"vllm:transcription_{name}", documentation, labels)
 
-    def gauge(name: str, documentation: str) -> Gauge:
+    def gauge(name: str, documentation: str, mode: Any = "livesum") -> Gauge:
         name = f"vllm:transcription_{name}"
-        return Gauge(name, documentation, ["model_name"], multiprocess_mode="livesum")
+        return Gauge(name, documentation, ["model_name"], multiprocess_mode=mode)
 
     return TranscriptionMetrics(
         counter("audio_seconds", "Seconds of audio transcribed, over all channels."),
@@ -43,4 +44,5 @@ def get_metrics() -> TranscriptionMetrics:
         ),
         counter("live_windows", "Windows that live sessions have transcribed."),
         gauge("live_sessions", "Live sessions that hold a place in the KV cache."),
+        gauge("max_file_bytes", "The size of the largest upload allowed.", "max"),
     )

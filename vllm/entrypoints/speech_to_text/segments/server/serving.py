@@ -25,6 +25,7 @@ from vllm.utils.mem_constants import MiB_bytes
 
 from ...transcription.protocol import TranscriptionRequest, TranscriptionResponseVariant
 from ..decoding.engine import Engine
+from ..decoding.metrics import get_metrics
 from ..decoding.prefetch import Prefetched
 from ..pipeline.transcriber import Transcriber
 from ..pipeline.transcription import Transcription
@@ -70,6 +71,8 @@ class SegmentServing(FetchingServing):
             self.engine_client,
         )
         self.audio_limits = self.transcriber.limits
+        largest = get_metrics().max_file_bytes.labels(self.models.model_name())
+        largest.set(self.audio_limits.max_file_bytes)
         if not self.transcriber.source.stock_formats:
             # Each line of a batch holds its whole file in memory while it runs.
             self.default_batch_inflight = 16
