@@ -20,7 +20,7 @@ from ..segments.names import get_names, is_transcript
 from ..segments.saved import FORMATS, SavedTranscript, write_whole
 from ..segments.transcript.glossary import Glossary
 from ..segments.transcript.segment import GAP_TEXT
-from .corrections import correct, find_done
+from .edits import RecordedEdits, correct
 from .inputs import Input
 from .origin import (
     Origin,
@@ -63,6 +63,7 @@ class Outputs:
         self._is_input = os.path.realpath(self._json) == os.path.realpath(file.path)
         stored = self._load_record()
         self._record = record = deepcopy(stored) or OutputRecord()
+        self._edits = RecordedEdits(file, wanted, record)
         self.origin = Origin(file, wanted, record.recording, self._json)
         self._find_outputs(all_formats=not stored)
         is_recorded = stored and (record.recording or file.is_transcript)
@@ -184,34 +185,9 @@ class Outputs:
             return False
         return not self._has_options() or self._lacks_names()
 
-    def _find_renames(self, transcript: SavedTranscript) -> dict[str, str]:
-        """Those of the given ones that the transcript has not had yet."""
-        done, speakers, names = self._record.renamed, transcript.speakers, {}
-        for old, new in self._wanted.rename.items():
-            if done.get(old) != new or (old in speakers and new not in speakers):
-                # After 0=Ada, 0=Grace still means that speaker.
-                names[old if old in speakers else done.get(old, old)] = new
-        return pick_renames(self.file, transcript, names)
-
-    def _needs_renaming(self) -> bool:
-        if self._is_input or not self._wanted.rename:
-            return False
-        if self._followed:
-            return bool(self._find_renames(load_transcript(self._json)))
-        return not self._wanted.rename.items() <= self._record.renamed.items()
-
-    def _needs_correcting(self) -> bool:
-        glossary = self._wanted.glossary
-        done = find_done(glossary, self._record.corrected)
-        if self._is_input or len(done) == len(glossary.corrections):
-            return False
-        if self._followed:
-            saved = load_transcript(self._json)
-            if not any(saved.correct(glossary, done)[1].values()):
-                # This changes nothing, but tells of a correction that comes too late.
-                self._correct(saved)
-                return False
-        return True
+    def _needs_editing(self) -> bool:
+        saved = self._json if self._followed else None
+        return not self._is_input and self._edits.is_due(saved)
 
     def _given_style(self, format: str) -> dict[str, Any]:
         style = {} if format == "json" else dict(self._wanted.style)
@@ -237,7 +213,7 @@ class Outputs:
             for format in wanted.formats
             if format not in outputs or self._style(format) != outputs[format].style
         }
-        if self._is_new or self._needs_renaming() or self._needs_correcting():
+        if self._is_new or self._needs_editing():
             due |= outputs.keys()
         elif wanted.overwrite:
             due |= set(wanted.formats)
@@ -305,28 +281,6 @@ class Outputs:
             self.write(transcript)
         return transcript is not None
 
-    def _rename(self, transcript: SavedTranscript) -> SavedTranscript:
-        record = self._record
-        if self._is_new:
-            record.renamed = {}
-        elif not self._followed:
-            earlier = record.renamed.keys() & transcript.speakers
-            transcript = transcript.rename({o: record.renamed[o] for o in earlier})
-        names = self._find_renames(transcript)
-        record.renamed = {o: names.get(n, n) for o, n in record.renamed.items()}
-        record.renamed |= self._wanted.rename
-        return transcript.rename(names)
-
-    def _correct(self, transcript: SavedTranscript) -> SavedTranscript:
-        record, glossary = self._record, self._wanted.glossary
-        earlier = {} if self._is_new else record.corrected
-        record.corrected = earlier | glossary.corrections
-        if self._followed:
-            return correct(self.file, transcript, glossary, earlier)
-        return correct(
-            self.file, transcript, Glossary(glossary.terms, record.corrected)
-        )
-
     def _render(self, transcript: SavedTranscript, format: str) -> bytes:
         style = self._style(format)
         if names := style.pop("rename", None):
@@ -348,8 +302,13 @@ class Outputs:
         if not transcript.recording and self.origin.recording:
             transcript.recording = self.origin.describe_recording()
         uncorrected = transcript.text
-        if not self._is_input:
-            transcript = self._correct(self._rename(transcript))
+        if self._is_input:
+            # Its edits are part of each format's style, so this only tells of them.
+            correct(self.file, transcript, wanted.glossary)
+        else:
+            if self._is_new:
+                record.renamed, record.corrected = {}, {}
+            transcript = self._edits.apply(transcript, has_earlier=bool(self._followed))
         contents = {format: self._render(transcript, format) for format in self._due}
         written = {
             format: WrittenFile(

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import BinaryIO
 
 from ..segments.saved import SavedTranscript
-from .corrections import correct
+from .edits import correct
 from .inputs import Input
 from .origin import Origin, Wanted, is_incomplete, pick_renames
 from .redactor import Redactor

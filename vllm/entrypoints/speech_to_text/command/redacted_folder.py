@@ -111,12 +111,17 @@ class RedactedFolder:
         """Two inputs may have one name once they are redacted."""
         name = self._redaction.file_name(file.stem)
         stems = (shorten(f"{name}-{n}" if n > 1 else name) for n in count(1))
-        return next(
+        stem = next(
             stem
             for stem in stems
             if stem not in self._sources
             and record.copies.get(stem, _Copy(source)).source == source
         )
+        if stem != shorten(name):
+            say(
+                f"{os.path.relpath(file.path)}: {name} is taken, so its copy is {stem}."
+            )
+        return stem
 
     def write(self, file: Input, transcript: SavedTranscript, wanted: Wanted) -> None:
         """Write the wanted formats, and anew those that the copy already has."""
@@ -180,8 +185,10 @@ class RedactedFolder:
             self._remove_replaced(record)
             self._save(record)
         leaks = {}
-        for path in (path for path in self._files(record) if path not in self._fresh):
-            text = f"{path.relative_to(self._folder)}\n{read_output(path)}"
+        folders = filter(Path.is_dir, self._folder.rglob("*"))
+        for path in sorted({*folders, *self._files(record)} - self._fresh):
+            text = "" if path.is_dir() else read_output(path)
+            text += f"\n{path.relative_to(self._folder)}"
             if names := self._redaction.names_in(text):
                 leaks[path] = names
         return leaks

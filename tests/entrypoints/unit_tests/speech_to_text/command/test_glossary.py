@@ -54,14 +54,14 @@ def test_a_longer_glossary_needs_no_model_and_keeps_corrections(command, made):
 def test_a_transcript_is_kept_before_a_correction_changes_it(command):
     command(ALL)
     before = shown()
-    write_glossary("take -> Sceen")
+    write_glossary("take -> Act")
     command(f"{ALL} {GLOSSARY}")
     assert shown().keys() - before.keys() == {"talk.kept-1.json"}
     assert read("out/talk.kept-1.json") == before["talk.json"]
 
     write_glossary("take -> Scene")
-    assert "add the line: Sceen -> Scene" in command(f"{ALL} {GLOSSARY}").err
-    write_glossary("take -> Scene", "Sceen -> Scene")
+    assert "add the line: Act -> Scene" in command(f"{ALL} {GLOSSARY}").err
+    write_glossary("take -> Scene", "Act -> Scene")
     command(f"{ALL} {GLOSSARY}")
     assert "Scene 1." in read("out/talk.txt")
 
@@ -70,9 +70,9 @@ def test_a_transcript_is_kept_before_a_correction_changes_it(command):
 def test_a_saved_transcript_is_corrected_in_its_outputs_alone(command, folder):
     command(ALL)
     saved, line = read("out/talk.json"), f"out -o {folder}"
-    for right in ("Sceen", "Scene"):
+    for right in ("Act", "Scene"):
         write_glossary(f"take -> {right}")
-        assert command(f"{line} {GLOSSARY}").status == 0
+        assert "corrected take (1)." in command(f"{line} {GLOSSARY}").err
         assert f"{right} 1." in read(f"{folder}/talk.txt")
     assert "1 already there" in command(f"{line} {GLOSSARY}").err
     assert "1 already there" in command(line).err

@@ -136,7 +136,9 @@ def test_an_edited_copy_is_neither_replaced_nor_kept_and_a_name_in_it_is_told(co
 def test_the_copies_of_other_inputs_are_searched_too(command):
     command(f"{REDACT} --formats docx")
     write_names("Grace")
+    os.mkdir("shared/Grace")
     ran = command("out/talk.json -o shared --redact names")
+    assert "shared/Grace: failed: It still has Grace." in ran.err
     assert ran.status == 1 and "P1.docx: failed: It still has Grace." in ran.err
 
 
@@ -153,7 +155,12 @@ def test_recordings_whose_names_become_one_each_get_a_copy(command, inputs):
         assert ran.status == 0 and "keeps only the redacted copy" in ran.err
     copies = shown("shared")
     assert copies.keys() == {"P.txt", "P-2.txt"}
-    assert "Take 1." in copies["P.txt"] and "Take 2." in copies["P-2.txt"]
+    ada = (
+        "P-2.txt"
+        if "in/Ada.wav: P is taken, so its copy is P-2" in ran.err
+        else "P.txt"
+    )
+    assert "Take 1." in copies.pop(ada) and "Take 2." in copies.popitem()[1]
 
 
 def test_a_transcript_beside_its_recording_is_what_is_redacted(command, made):

@@ -39,6 +39,7 @@ pytestmark = pytest.mark.skip_global_cleanup
         ("タナカ", "ﾀﾅｶさんです", "Xさんです"),
         ("철수", "김철수가 왔다", "김X가 왔다"),
         ("أحمد", "قال احمد ولأَحْمَد", "قال X ولX"),
+        ("فاطمة", "فاطمه", "X"),
         ("דוד", "אמרתי לדוד", "אמרתי לX"),
         ("555 0123", "call 555-0123, not 555-01234", "call X, not 555-01234"),
     ],
@@ -69,12 +70,15 @@ def test_a_name_is_found_across_segments(lines, expected):
 def test_the_report_counts_each_name_and_tells_of_similar_words():
     redaction = Redaction.parse("Ada Lovelace\nGrace\nBabbage")
     transcript = said(
-        ("Grace", "Ada Lovelace, or Lovelace, met Grace and Graces."), "Adam"
+        ("Grace", "Ada Lovelace, or Lovelace, met Grace and Graces."), "Adam And Babage"
     )
     redacted, report = transcript.redact(redaction)
-    assert redacted.text == "[Name 1], or Lovelace, met [Name 2] and [Name 2]s. Adam"
+    assert (
+        redacted.text
+        == "[Name 1], or Lovelace, met [Name 2] and [Name 2]s. Adam And Babage"
+    )
     assert dict(report.found) == {"Ada Lovelace": 1, "Grace": 3, "Babbage": 0}
-    assert report.similar == {"Lovelace": 1, "Adam": 1}
+    assert report.similar == {"Lovelace": 1, "Adam": 1, "Babage": 1}
 
 
 def test_speakers_with_one_label_stay_apart_and_absent_ones_are_not_named():
@@ -115,6 +119,8 @@ def test_a_files_name_is_searched_inside_its_words_and_stays_a_name():
     [
         ("# Nobody", "no name"),
         ("Ada = P1", "Line 1 has a =. Put ->"),
+        ("\x1b[32mAda", "Line 1 has a control character"),
+        ("Ada -> P1\nAda King, ada -> P2", "Line 2 has 'ada', whose label is already"),
         ("Ada\tP1", "Line 1 has a tab"),
         ("Ada -> Grace\nGrace -> Hedy", "The label 'Grace' has the name 'Grace'"),
     ],

@@ -117,7 +117,7 @@ def _add_paragraph(
     paragraph = document.add_paragraph()
     paragraph._p.style = style
     if right_to_left := is_right_to_left(parts[-1][0]):
-        paragraph._p.pPr.append(OxmlElement("w:bidi"))
+        paragraph._p.get_or_add_pPr().append(OxmlElement("w:bidi"))
     for text, character_style in parts:
         stretches = _AGAINST[right_to_left].split(_NONCHARACTERS.sub("", text))
         for index, stretch in enumerate(stretches):

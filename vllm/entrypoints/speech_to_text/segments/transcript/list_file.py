@@ -48,6 +48,6 @@ def parse_entries(text: str) -> Iterator[Entry]:
             raise entry.refuse("needs text on both sides of its ->.")
         if any("\t" in side for side in sides):
             raise entry.refuse("has a tab. Put -> between a text and its replacement.")
-        if "\0" in line:
-            raise entry.refuse("is not plain text.")
+        if re.search(r"(?!\t)\p{Cc}", line):
+            raise entry.refuse("has a control character.")
         yield entry

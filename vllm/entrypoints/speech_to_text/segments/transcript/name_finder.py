@@ -15,7 +15,10 @@ from .segment import Segment
 
 # Accents, the vowel signs of Hebrew and Arabic, and Arabic's stroke that lengthens.
 _ACCENT = re.compile(r"(?=[\u0300-\u06ff])\p{Mn}|\u0640")
-_BARE_LETTERS = str.maketrans("ıłøđ", "ilod")
+# Letters that are often typed as a plainer one.
+_BARE_LETTERS = str.maketrans(
+    "ıłøđ\u0629\u0649\u06cc\u06a9", "ilod\u0647\u064a\u064a\u0643"
+)
 _PART = re.compile(rf"{IN_WORD}+|[\p{{L}}\p{{N}}\p{{M}}]")
 _IS_SPACED = re.compile(IN_WORD)
 _BETWEEN = r"[^\p{L}\p{N}\p{M}]"

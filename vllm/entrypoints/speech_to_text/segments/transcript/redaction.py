@@ -5,6 +5,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,8 @@ from .segment import Segment
 _COMMA = re.compile(r"[,;，、；،]")
 _OTHER_ARROW = re.compile(r"[=>:|]")
 _CAPITALISED = re.compile(rf"(?<!{IN_WORD})\p{{Lu}}{IN_WORD}{{2,}}")
+# "Aiden" and "Aidan" are 0.8 alike by difflib's measure, and "And" and "Ada" 0.67.
+_ALIKE = 0.75
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class RedactionReport:
     found: Counter[str]
     """How often each listed name was replaced, which may be never."""
     similar: Counter[str]
-    """Words that stay, though they begin with a listed name or are a part of one."""
+    """Words that stay, though they are like a listed name or a part of one."""
 
 
 class Redaction:
@@ -50,16 +53,19 @@ class Redaction:
         """Each line has one person's names, with commas between them, and may end in
         `-> label`."""
         labels, key = {}, NameFinder([]).key
-        seen = set()
+        seen: dict[str, str] = {}
         for number, entry in enumerate(parse_entries(text), 1):
             if sign := _OTHER_ARROW.search(entry.left):
                 raise entry.refuse(f"has a {sign[0]}. Put -> before a label.")
             label = entry.right or f"[Name {number}]"
             for name in filter(key, map(str.strip, _COMMA.split(entry.left))):
-                # Of two people with one name, nothing tells which is meant.
                 if key(name) not in seen:
-                    seen.add(key(name))
-                    labels[name] = label
+                    seen[key(name)] = labels[name] = label
+                elif entry.right not in (None, earlier := seen[key(name)]):
+                    raise entry.refuse(
+                        f"has {name!r}, whose label is already {earlier!r}. Give a "
+                        "name that two people share a line of its own."
+                    )
         return cls(labels)
 
     @classmethod
@@ -144,16 +150,18 @@ class Redaction:
         )
 
     def find_similar(self, texts: Iterable[str]) -> Counter[str]:
-        """The capitalised words of redacted texts that may be listed people too."""
+        """The capitalised words of redacted texts that may be listed people too.
+        A model often misspells a name."""
         key = self._finder.key
         parts = {part for name in self.labels for part in key(name).split()}
         beginnings = tuple(part for part in parts if len(part) > 2)
         of_labels = set(key(" ".join(self.labels.values())).split())
+
+        def is_similar(word: str) -> bool:
+            return word not in of_labels and (
+                word.startswith(beginnings)
+                or bool(get_close_matches(word, parts, 1, _ALIKE))
+            )
+
         words = Counter(word for text in texts for word in _CAPITALISED.findall(text))
-        return Counter(
-            {
-                word: count
-                for word, count in words.items()
-                if key(word).startswith(beginnings) and key(word) not in of_labels
-            }
-        )
+        return Counter({w: count for w, count in words.items() if is_similar(key(w))})

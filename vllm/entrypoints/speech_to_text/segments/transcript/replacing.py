@@ -59,7 +59,8 @@ def _places(words: Sequence[str]) -> Iterable[tuple[int, int]]:
 
 
 def _edited(segment: Segment, edits: Sequence[_Edit]) -> Segment:
-    text, tokens, moved = "", [], {}
+    text, tokens = "", []
+    moved: dict[int, int] = {}
     end = len(segment.text)
     for before, edit in pairwise([_Edit(0, 0, ""), *edits, _Edit(end, end, "")]):
         kept = range(before.stop, edit.start)
