@@ -56,7 +56,7 @@ LIBRARY = Path("vllm/entrypoints/speech_to_text/segments")
 LAYERS = [
     ["transcript"],
     ["options"],
-    ["audio", "formats"],
+    ["audio", "formats", "edits"],
     ["speakers", "saved"],
     ["decoding", "names"],
     ["passes", "live"],

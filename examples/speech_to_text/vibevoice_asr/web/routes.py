@@ -12,7 +12,7 @@ import pybase64
 from fastapi import APIRouter, Body, Header, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from vllm.entrypoints.speech_to_text.segments.transcript.redaction import Redaction
+from vllm.entrypoints.speech_to_text.segments.edits.redaction import Redaction
 
 from . import state, store, uploads, voices
 from .client import Client

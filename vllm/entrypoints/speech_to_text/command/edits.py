@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..segments.edits.glossary import Glossary
 from ..segments.saved import SavedTranscript
-from ..segments.transcript.glossary import Glossary
 from .inputs import Input
 from .origin import Wanted, load_transcript, pick_renames
 from .progress import say

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..segments.edits.glossary import Glossary
 from ..segments.formats.recording_file import RecordingFile
 from ..segments.names import has_duration_of, is_transcript
 from ..segments.saved import SavedTranscript
-from ..segments.transcript.glossary import Glossary
 from .inputs import Input
 from .predictions import find_prediction
 from .progress import say

@@ -16,9 +16,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ..segments.edits.glossary import Glossary
 from ..segments.names import get_names, is_transcript
 from ..segments.saved import FORMATS, SavedTranscript, write_whole
-from ..segments.transcript.glossary import Glossary
 from ..segments.transcript.segment import GAP_TEXT
 from .edits import RecordedEdits, correct
 from .inputs import Input

@@ -4,9 +4,9 @@
 
 from collections import Counter
 
+from ..segments.edits.redaction import Redaction, RedactionReport
 from ..segments.names import get_names
 from ..segments.saved import SavedTranscript
-from ..segments.transcript.redaction import Redaction, RedactionReport
 from .progress import say
 
 

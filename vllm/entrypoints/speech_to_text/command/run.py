@@ -15,11 +15,11 @@ from typing import Any
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 from vllm.exceptions import VLLMClientError, VLLMServerError
 
+from ..segments.edits.glossary import Glossary
+from ..segments.edits.redaction import Redaction
 from ..segments.formats.cues import CueStyle
 from ..segments.names import NamedSpeakers
 from ..segments.pipeline.bounded import as_finished
-from ..segments.transcript.glossary import Glossary
-from ..segments.transcript.redaction import Redaction
 from . import arguments, backends
 from .inputs import Input, find_inputs, read_list
 from .origin import Wanted, is_incomplete

@@ -16,6 +16,10 @@ from vllm.entrypoints.launchers.utils.whole_file import replacing
 from vllm.logger import init_logger
 from vllm.utils.audio_warning import AudioWarning
 
+from .edits.glossary import Glossary
+from .edits.phrases import Match, PhraseFinder
+from .edits.redaction import Redaction, RedactionReport
+from .edits.replacing import in_its_place, replace_matches
 from .formats.cues import CueStyle
 from .formats.diarized import to_diarized
 from .formats.paragraphs import to_paragraphs
@@ -30,10 +34,6 @@ from .transcript.gap_edits import (
     unmarked_gaps,
 )
 from .transcript.gaps import gap_of, with_parts
-from .transcript.glossary import Glossary
-from .transcript.phrases import Match, PhraseFinder
-from .transcript.redaction import Redaction, RedactionReport
-from .transcript.replacing import in_its_place, replace_matches
 from .transcript.result import TranscriptionResult
 from .transcript.retiming import attach_words
 from .transcript.scores import tokens_between

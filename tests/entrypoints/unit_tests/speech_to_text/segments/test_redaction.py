@@ -11,8 +11,8 @@ import zipfile
 import pytest
 import regex as re
 
+from vllm.entrypoints.speech_to_text.segments.edits.redaction import Redaction
 from vllm.entrypoints.speech_to_text.segments.saved import FORMATS, SavedTranscript
-from vllm.entrypoints.speech_to_text.segments.transcript.redaction import Redaction
 
 from .said import answer, check_whole, said, texts, times
 

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
+from vllm.entrypoints.speech_to_text.segments.edits.glossary import Glossary
 from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
-from vllm.entrypoints.speech_to_text.segments.transcript.glossary import Glossary
 
 from .said import answer, check_whole, said, texts, times
 

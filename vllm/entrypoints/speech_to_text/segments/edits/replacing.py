@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import regex as re
 
+from ..transcript.retiming import retime
+from ..transcript.scores import tokens_between
+from ..transcript.segment import ScoredToken, Segment
+from ..transcript.words import split_words
 from .phrases import APOSTROPHE, Match, Span
-from .retiming import retime
-from .scores import tokens_between
-from .segment import ScoredToken, Segment
-from .words import split_words
 
 # What is written onto the end of a word, and must not be left to begin a segment.
 _ENDING = re.compile(rf"(?:{APOSTROPHE}[sS]\b)?[^\P{{P}}\p{{Ps}}\p{{Pi}}]*")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import regex as re
 
-from .segment import GAP_TEXT, Segment
+from ..transcript.segment import GAP_TEXT, Segment
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Yi}\p{Tibetan}\p{Line_Break=SA}ー]"
 """A character of a script that puts no space between words."""

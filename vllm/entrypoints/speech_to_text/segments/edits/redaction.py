@@ -11,11 +11,11 @@ from typing import Any, Self
 
 import regex as re
 
+from ..transcript.segment import Segment
 from .list_file import parse_entries, read_text
 from .name_finder import FileNameFinder, NameFinder
 from .phrases import IN_WORD, Match, Span
 from .replacing import replace_matches
-from .segment import Segment
 
 _COMMA = re.compile(r"[,;，、；،]")
 _OTHER_ARROW = re.compile(r"[=>:|]")

@@ -10,8 +10,8 @@ from functools import lru_cache
 
 import regex as re
 
+from ..transcript.segment import Segment
 from .phrases import APOSTROPHE, IN_WORD, PhraseFinder, fold
-from .segment import Segment
 
 # Accents, the vowel signs of Hebrew and Arabic, and Arabic's stroke that lengthens.
 _ACCENT = re.compile(r"(?=[\u0300-\u06ff])\p{Mn}|\u0640")

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from ..transcript.segment import Segment
 from .list_file import parse_entries, read_text
 from .phrases import PhraseFinder
 from .replacing import in_its_place, replace_matches
-from .segment import Segment
 
 # One correction's result may be another's mistake, up to this many in a row.
 _MOST_ROUNDS = 8

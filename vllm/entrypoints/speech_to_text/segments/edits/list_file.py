@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import regex as re
 
-from .words import printable
+from ..transcript.words import printable
 
 # A word processor makes some of these out of `->`.
 _ARROW = re.compile(r"[-–—=]+>|[→⇒⟶➔]")
