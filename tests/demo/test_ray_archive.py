@@ -291,7 +291,7 @@ def test_an_engine_uses_all_of_its_gpus(parse, gpus, flags, tensor, pipeline):
         (2, "-pp 4", "is 2, but .* would use 4"),
         (7, "-pp 1", "is 7, but .* would use 1"),
         (2, "--distributed-executor-backend ray", "ray executor"),
-        (1, "--tensor-paralel-size 1", "does not accept"),
+        (1, "--no-such-flag", "does not accept"),
     ],
 )
 def test_flags_that_contradict_the_gpus_are_refused(parse, gpus, flags, cause):
