@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 import transformers
 
-from vllm.config import ModelConfig
+from vllm.config import ModelConfig, SchedulerConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.common.startup import cli_env_setup
 from vllm.entrypoints.launchers.api_server.entry import (
@@ -39,7 +39,6 @@ from .progress import say
 
 # This holds a dozen windows of the largest Whisper.
 _SMALL_CACHE_BYTES = 4 * GiB_bytes
-_LARGE_CARD_BYTES = 32 * GiB_bytes
 
 
 def _make_request(fields: dict[str, Any]) -> TranscriptionRequest:
@@ -69,14 +68,14 @@ def _children_ignore_ctrl_c() -> Iterator[None]:
 def get_usage_context() -> UsageContext:
     """The use for which vLLM is to size the engine's steps.
 
-    Its largest steps are for offline use. A small card or a CPU gets a server's,
-    because a larger step takes memory that a long recording needs as KV cache.
+    A card on which a server takes larger steps than usual gets the largest, which
+    are for offline use. Other devices get a server's, because a larger step takes
+    memory that a long recording needs as KV cache.
     """
-    is_large = (
-        current_platform.is_cuda_alike()
-        and current_platform.get_device_total_memory() > _LARGE_CARD_BYTES
-    )
-    return UsageContext.LLM_CLASS if is_large else UsageContext.OPENAI_API_SERVER
+    server = UsageContext.OPENAI_API_SERVER
+    tokens, _ = AsyncEngineArgs.get_batch_defaults(world_size=1)
+    is_large = tokens[server] > SchedulerConfig.DEFAULT_MAX_NUM_BATCHED_TOKENS
+    return UsageContext.LLM_CLASS if is_large else server
 
 
 def _fit_to_host(

@@ -27,7 +27,7 @@ def test_a_model_with_no_adapter_is_refused(command, monkeypatch):
     ("name", "gigabytes", "tokens", "sequences"),
     [
         ("NVIDIA H100 80GB HBM3", 85.5, 16384, 1024),
-        ("NVIDIA A100-SXM4-40GB", 42.9, 8192, 256),
+        ("NVIDIA A100-SXM4-80GB", 85.9, 2048, 256),
         ("NVIDIA L4", 24.2, 2048, 256),
         ("cpu", 500, 2048, 128),
     ],
@@ -38,11 +38,9 @@ def test_the_steps_suit_the_device(monkeypatch, name, gigabytes, tokens, sequenc
         get_device_name=lambda: name,
         get_device_total_memory=lambda: gigabytes * 1e9,
         is_cpu=lambda: name == "cpu",
-        is_cuda_alike=lambda: name != "cpu",
         is_device_capability=lambda capability: False,
         is_tpu=lambda: False,
     )
-    for module in (arg_utils, engine):
-        monkeypatch.setattr(module, "current_platform", platform)
+    monkeypatch.setattr(arg_utils, "current_platform", platform)
     defaults = arg_utils.EngineArgs.get_batch_defaults(world_size=1)
     assert [d[engine.get_usage_context()] for d in defaults] == [tokens, sequences]
