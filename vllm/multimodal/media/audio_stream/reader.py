@@ -84,7 +84,8 @@ class AudioReader:
         clock, channels = 0.0, 1
         with self._open() as tracks:
             for track in filter(None, tracks):
-                for piece in place(track.packets(), clock, track.origin):
+                packets = track.packets(watch_channels=self.multichannel)
+                for piece in place(packets, clock, track.origin):
                     clock = piece.end
                     self.check_duration(clock - _PADDING_S)
                     if piece.frame is not None:

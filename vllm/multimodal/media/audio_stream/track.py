@@ -144,19 +144,22 @@ class Track:
     def unread_bytes(self) -> int:
         return unread_bytes(self._file, self._container, self._demuxer.extent)
 
-    def packets(self) -> Iterator[Piece]:
-        """Only a few come with a frame, which tells the rate and the channels."""
+    def packets(self, watch_channels: bool) -> Iterator[Piece]:
+        """The first comes with a frame, which tells the rate and the channels. So do
+        some others, if those may change and that matters."""
         tick, end = float(self._stream.time_base or 0), 0.0
         first_rate, scale = 0, 1.0
+        is_aac = self._stream.codec_context.name == "aac"
         may_change = self._format in _FORMATS_THAT_MAY_CHANGE
+        is_watched = may_change and (is_aac or watch_channels)
         piece = None
         for count, packet in enumerate(self._own_packets(listen=False)):
             frame = None
-            if not first_rate or (may_change and count % _SAMPLE_EVERY == 0):
+            if not first_rate or (is_watched and count % _SAMPLE_EVERY == 0):
                 frame = next(filter(_has_samples, self._decode(packet)), None)
             if frame is not None:
                 first_rate = first_rate or frame.rate
-                if self._stream.codec_context.name == "aac":
+                if is_aac:
                     # FFmpeg times all of its packets by the first rate.
                     scale = first_rate / frame.rate
             if self._has_timestamps and (pts := packet.pts) is not None:
