@@ -28,6 +28,7 @@ SPEED = {
     "clips": "vibevoice_asr.serving --parts clips --repeats 2",
     "stall": "vibevoice_asr.serving --parts stall --repeats 1",
     "encoder": "vibevoice_asr.encoder --one-dtype --peers compiled --seconds 2 30 --clips 0",  # noqa: E501
+    "front-end": "vibevoice_asr.front_end",
     "long-audio": "vibevoice_asr.long_audio",
     "linking": f"vibevoice_asr.speakers {_SHARED}/voices --parts cost",
     "aligner": f"vibevoice_asr.word_times {_READINGS} --rooms Clean",
