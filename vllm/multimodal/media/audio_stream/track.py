@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Decodes one audio track of a container, past any damage.
 
-An hour has up to 180,000 packets, and FFmpeg decodes one in about 10 µs. So the loops
+An hour has up to 180,000 packets, and FFmpeg decodes each in microseconds. So the loops
 here do little for an ordinary packet, and join such packets into pieces of seconds.
 """
 
@@ -145,8 +145,10 @@ class Track:
         return unread_bytes(self._file, self._container, self._demuxer.extent)
 
     def packets(self, watch_channels: bool) -> Iterator[Piece]:
-        """The first comes with a frame, which tells the rate and the channels. So do
-        some others, if those may change and that matters."""
+        """Only a few come with a frame, which tells the rate and the channels.
+
+        Without `watch_channels`, a change of channels may go unnoticed.
+        """
         tick, end = float(self._stream.time_base or 0), 0.0
         first_rate, scale = 0, 1.0
         is_aac = self._stream.codec_context.name == "aac"
@@ -177,7 +179,7 @@ class Track:
             yield piece
 
     def frames(self) -> Iterator[Piece]:
-        """Each has its decoded frames as one."""
+        """Each piece has its decoded frames, joined into one."""
         piece, fifo = None, av.AudioFifo()
         for frame, time, after_damage in self._timed_frames():
             frame.pts = None  # The FIFO would insist on exact ones.
