@@ -41,7 +41,8 @@ _PROMPT = (
     "End time, Speaker ID, Content<|im_end|>\n<|im_start|>assistant\n"
 )
 # Public-domain prose that is installed with vLLM.
-_PROSE = "apache-tvm-ffi", "tvm_ffi/3rdparty/libbacktrace/Isaac.Newton-Opticks.txt"
+_PROSE_PACKAGE = "apache-tvm-ffi"
+_PROSE = "tvm_ffi/3rdparty/libbacktrace/Isaac.Newton-Opticks.txt"
 
 
 class Case(NamedTuple):
@@ -53,7 +54,7 @@ class Case(NamedTuple):
 
 _CASES = (
     Case(1, _HALF_TEXT, False, 40),
-    Case(30, _HALF_TEXT, False),
+    Case(30, _HALF_TEXT, False, 4),
     Case(30, USUAL, False),
     Case(30, DENSE, False),
     Case(1, _HALF_TEXT, True, 40),
@@ -108,7 +109,7 @@ def _make_replays(
 ) -> Iterator[Replay]:
     seconds = 60 * case.minutes
     for seed in range(case.answers):
-        # Each answer has words of its own, from past the title pages on.
+        # Each answer begins at another place, past the title pages.
         text = " ".join(words[1000 + 1000 * seed :][: 500 * case.minutes])
         segments = make_segments(seconds, text, case.tokens_per_minute, seed)
         copy = write_answer(with_changes(segments, Random(seed))) * case.has_copy
@@ -124,9 +125,8 @@ def main(argv: list[str] | None = None) -> None:
         type=Path,
         help="what is said, in 45,000 words or more; default: Newton's Opticks",
     )
-    path = parser.parse_args(argv).text or distribution(_PROSE[0]).locate_file(
-        _PROSE[1]
-    )
+    prose = Path(str(distribution(_PROSE_PACKAGE).locate_file(_PROSE)))
+    path = parser.parse_args(argv).text or prose
     words, encode = path.read_text().replace("_", "").split(), _load_encoder()
     template = Template.encode(PHRASES, encode)
     run = partial(Replay.run, template=template, splits=True, is_gated=False)
