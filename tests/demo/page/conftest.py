@@ -107,5 +107,6 @@ def visit(browser, site, downloads):
     with contextlib.closing(browser.new_context()) as context:
         context.set_default_timeout(1000 * TIMEOUT_S)
         yield visit
-    assert [error for user in users for error in user.errors] == []
+    # Firefox counts a socket that cannot connect as an error of the script.
+    assert [e for user in users for e in user.errors if "ws://" not in e.message] == []
     assert {host for user in users for host in user.hosts} <= {"127.0.0.1", None}

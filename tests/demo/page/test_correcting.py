@@ -3,7 +3,6 @@
 """Listening, correcting and downloading, none of which needs a server."""
 
 import csv
-import io
 import json
 import shutil
 import zipfile
@@ -14,10 +13,9 @@ import numpy as np
 import pysubs2
 import pytest
 import soundfile
-from PIL import Image
 from playwright.sync_api import expect
 
-from .user import NAMES, SAMPLE, TEXTS, read, texts_in, wait_until, write_talk
+from .user import NAMES, OTHER, SAMPLE, TEXTS, read, texts_in, wait_until, write_talk
 
 MARKUP = "<img src=x onerror=alert(1)>${1}{{a}}"
 
@@ -156,11 +154,18 @@ def test_find_and_replace(user, talk):
     expect(user.find("#found")).to_have_text("Not found")
 
 
-def test_a_whole_correction_by_keyboard(visit, talk):
+def test_a_whole_correction_by_keyboard(visit, talk, tmp_path):
     user = visit()
     spoken, text = user.find(".word.spoken"), user.find("#text")
-    user.tab_to("nav a")
+    user.tab_to("#add")
+    with user.page.expect_file_chooser() as chooser:
+        user.type("Enter")
+    chooser.value.set_files(shutil.copy(OTHER, tmp_path / "other.flac"))
+    user.expect_open("other.flac")
+    user.tab_to("nav a", "Shift+Tab")
+    user.type("ArrowDown")
     user.type("Enter")
+    expect(user.texts).to_have_text(TEXTS)
     expect(text).to_be_focused()
     user.wait_for_sound()
     user.type("-", "-", "Space")
@@ -255,6 +260,11 @@ def test_downloads_with_and_without_the_names(visit, folder):
     assert "ada" not in user.download("json").read_text().lower().split('"sha')[0]
     assert read(talk) == saved
 
+    user.press("Close")
+    user.rename("Speaker 1", "Grace")
+    user.press("Download")
+    expect(user.find("#redacted")).to_have_value("Ada -> P1\nGrace -> P2\n")
+
 
 def write_video(path, codec, delay_s):
     """Its picture is brighter with each second. Its tracks begin after `delay_s`."""
@@ -280,18 +290,23 @@ def test_the_picture_keeps_time_in_a_format_that_no_browser_plays(visit, folder)
     user.wait_for_sound()
 
     def shown_second():
-        image = Image.open(
-            io.BytesIO(user.find("#picture").screenshot(caret="initial"))
-        ).convert("L")
-        return round(image.getpixel((image.width // 2, image.height // 2)) / 30) - 1
+        red = user.find("#picture").evaluate(
+            """picture => {
+                const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+                canvas.drawImage(picture, 0, 0, 1, 1);
+                return canvas.getImageData(0, 0, 1, 1).data[0];
+            }"""
+        )
+        return round(red / 30) - 1
 
+    expect(user.find("#picture")).to_be_visible()
     user.find("#text").focus()
     for keys, second in [(["End"], 5), (["Home", "ArrowDown"], 1)]:
         user.type(*keys)
         assert int(user.seconds) == second
         wait_until(lambda second=second: shown_second() == second)
     user.find("#speed").select_option("2")
-    user.type("Alt+k")
+    user.find("#speed").press("Space")
     expect(user.player).to_have_js_property("playbackRate", 2)
     wait_until(lambda: shown_second() == 6)
 
@@ -455,11 +470,14 @@ def test_an_edit_of_an_older_version_is_refused_or_fitted_in(site, user, talk):
     expect(user.typing).to_have_count(0)
     assert texts_in(talk) == ["hello there", "seven", TEXTS[2], "stop go right"]
 
+    # Typing also outlasts a file that cannot be read for a while.
+    user.edit(2, "yes")
     edit_by_hand('"segments": [', '"segments": [,')
     expect(user.error).to_contain_text("not JSON")
+    user.open("talk.wav")
     edit_by_hand("[,", "[")
+    expect(user.typing).to_have_value("yes")
     expect(user.error).to_be_hidden()
-    expect(user.texts).to_have_count(4)
 
 
 def test_another_recording_of_the_same_length_is_noticed(visit, folder, tmp_path):

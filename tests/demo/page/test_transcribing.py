@@ -25,6 +25,7 @@ from .relay import Relay
 from .user import (
     KEY,
     NAMES,
+    OTHER,
     SAMPLE,
     TEXTS,
     TURNS,
@@ -36,7 +37,6 @@ from .user import (
 
 STOPPED = "[Not transcribed 00:00:01 to 00:00:07]"
 BY_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d\.\d\d\.\d\d(-2)?")
-OTHER = accuracy.HELD_OUT / "turns-1a.flac"
 
 
 @pytest.fixture
@@ -58,12 +58,21 @@ def test_transcribe_correct_and_transcribe_again(site, user, folder):
     expect(user.find("#undo")).to_be_disabled()
 
     user.correct(0, "hello Ada")
+    # What is cancelled does not take the place of a whole transcript.
+    site.server.stall_at = b'" two"'
+    user.press("Transcribe again")
+    expect(user.texts).to_have_count(2)
+    user.press("Cancel")
+    expect(user.texts).to_have_text(["hello Ada", *TEXTS[1:]])
+    assert texts_in(folder / "sample.kept-1.json")[-1] == STOPPED
+
+    site.server.reset()
     user.page.get_by_label("Most speakers").fill("1")
     user.press("Transcribe again")
-    expect(user.entries).to_have_text(["sample.json", "sample.kept-1.json"])
+    expect(user.entries).to_have_count(3)
     expect(user.names).to_have_text(["Speaker 0"] * 4)
     expect(user.find("#undo")).to_be_disabled()
-    user.open("sample.kept-1.json")
+    user.open("sample.kept-2.json")
     expect(user.texts.first).to_have_text("hello Ada")
 
 
@@ -83,7 +92,7 @@ def test_several_files_and_a_file_that_is_replaced(user, folder, tmp_path):
     user.expect_open("talk-2.json")
     expect(user.texts).to_have_text(TEXTS)
     expect(user.error).to_be_hidden()
-    user.press("Transcribe all 2")
+    user.press("Transcribe all (2)")
     expect(user.entries).to_have_text(["talk-2.json", "talk.json", "turns-1b.json"])
     assert (folder / "talk.wav").read_bytes() == OTHER.read_bytes()
 
@@ -115,7 +124,7 @@ def test_what_has_come_is_shown_at_once_and_kept(site, user, folder, ending):
 
 def test_errors_are_plain_and_go_with_success(site, user):
     user.press("Transcribe")
-    expect(user.error).to_have_text("Add a recording first, or record one.")
+    expect(user.error).to_have_text("Add a recording first, or choose one in the list.")
     site.server.is_down = True
     user.add(SAMPLE)
     user.press("Transcribe")

@@ -27,6 +27,7 @@ SAMPLE = Path(accuracy.__file__).with_name("sample.wav")
 TURNS = json.loads(SAMPLE.with_suffix(".json").read_text())[SAMPLE.name]
 TEXTS = [turn["text"] for turn in TURNS]
 NAMES = [f"Speaker {turn['speaker']}" for turn in TURNS]
+OTHER = accuracy.HELD_OUT / "turns-1a.flac"
 KEY = "key-of-the-test"
 TIMEOUT_S = 60
 
@@ -134,9 +135,7 @@ class User:
         raise AssertionError(f"{key} does not lead to {selector}")
 
     def add(self, *paths):
-        with self.page.expect_file_chooser() as chooser:
-            self.press("Add files")
-        chooser.value.set_files(paths)
+        self.find("#files").set_input_files(paths)
 
     def drop(self, *paths):
         files = [[path.name, list(path.read_bytes())] for path in paths]

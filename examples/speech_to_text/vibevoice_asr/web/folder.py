@@ -46,6 +46,9 @@ from vllm.entrypoints.speech_to_text.segments.saved import SavedTranscript
 
 from .errors import PageError
 
+MAX_TRANSCRIPT_BYTES = 256 * 2**20
+"""A transcript is read into memory, so a larger JSON file is not taken for one."""
+
 _remembered = lru_cache(maxsize=2**16)
 
 
@@ -101,7 +104,7 @@ class Summary(NamedTuple):
 @_remembered
 def summarize(file: FolderFile) -> Summary | None:
     """None if the file is not a transcript."""
-    if file.path.suffix.lower() != ".json":
+    if file.path.suffix.lower() != ".json" or file.size > MAX_TRANSCRIPT_BYTES:
         return None
     with suppress(OSError):
         try:
@@ -174,7 +177,7 @@ class Folder:
 
     def recordings(self) -> list[FolderFile]:
         further = _walk(self._further, True) if self._further else ()
-        files = {file.path: file for file in chain(_walk(self.path, False), further)}
+        files = {file.path: file for file in chain(further, _walk(self.path, False))}
         return list(filter(_is_recording, files.values()))
 
     def digest(self, file: FolderFile) -> str:
@@ -188,7 +191,9 @@ class Folder:
     def _has_content(self, file: FolderFile, sha256: str, wait: bool) -> bool:
         """Without `wait`, a file that has yet to be read is taken to have it."""
         if wait:
-            return self.digest(file) == sha256
+            with suppress(OSError):
+                return self.digest(file) == sha256
+            return False
         if file not in self._digests:
             self._digests[file] = None
             self._reader.submit(self.digest, file)

@@ -145,7 +145,8 @@ class Runs:
         if run.tape and run.is_live:
             transcript = run.tape.time_words(transcript)
         if entry.transcript:
-            store.supersede(transcript, entry.transcript.path)
+            is_finished = run.draft.ending is not None
+            store.add_second(transcript, entry.transcript.path, supersedes=is_finished)
             return entry.transcript.path
         return store.add(transcript, self._folder.transcript_paths(entry.file))
 

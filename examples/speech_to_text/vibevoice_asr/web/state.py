@@ -56,6 +56,7 @@ def describe_entry(folder: Folder, id: str, version: str) -> Json:
         if entry.recording:
             item["recording"] = _describe_recording(entry.recording, summary)
         else:
+            item["names_recording"] = summary.recording is not None
             item["absence"] = _explain_absence(folder, summary)
         if entry.transcript:
             content = entry.transcript.path.read_bytes()

@@ -47,14 +47,15 @@ def add(transcript: SavedTranscript, paths: Iterable[Path]) -> Path:
     return path
 
 
-def supersede(transcript: SavedTranscript, path: Path) -> None:
-    """The earlier transcript is kept, under the name that the command would give it."""
+def add_second(transcript: SavedTranscript, path: Path, supersedes: bool) -> None:
+    """Of the two transcripts, one gets the name that the command gives a kept file."""
     content = transcript.to_bytes("json", path.parent)
     with lock_folder(path.parent):
         kept = Path(f"{find_kept_base(path.with_suffix(''))}.json")
         if path.exists():
-            write_whole(kept, path.read_bytes())
-        write_whole(path, content)
+            write_whole(kept, path.read_bytes() if supersedes else content)
+        if supersedes or not path.exists():
+            write_whole(path, content)
 
 
 class Versions:

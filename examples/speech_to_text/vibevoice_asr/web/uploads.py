@@ -20,10 +20,8 @@ from vllm.multimodal.media.audio_stream.decoder import open_tracks
 from vllm.utils.mem_constants import MiB_bytes
 
 from .errors import PageError
-from .folder import Folder
+from .folder import MAX_TRANSCRIPT_BYTES, Folder
 
-# A transcript is read into memory. That of a day has about a third of this.
-_MAX_TRANSCRIPT_BYTES = 256 * MiB_bytes
 _UNSAFE = re.compile(r"^[.\s]+|[/\\\p{Cc}]")
 _LONGEST_SUFFIX = 16
 _PARTIAL = "-upload"
@@ -37,7 +35,7 @@ def check_size(name: str, size: int, limit: int) -> None:
     """`limit` is the server's, on a recording."""
     advice = " Compress it, or raise the server's VLLM_MAX_AUDIO_CLIP_FILESIZE_MB."
     if _is_json(name):
-        limit, advice = _MAX_TRANSCRIPT_BYTES, ""
+        limit, advice = MAX_TRANSCRIPT_BYTES, ""
     if size > limit:
         raise PageError(
             f"It has {size / MiB_bytes:.1f} MiB, and the limit is "

@@ -7,6 +7,10 @@ import { $, setText } from "./common.js";
 import { askRecording } from "./dialogs.js";
 import { record } from "./microphone.js";
 
+const AGAIN =
+  "Transcribe it again? The present transcript, with your edits, stays in the list " +
+  "as a kept copy.";
+
 export class Adding {
   // What keeps a recording from being saved, if anything does.
   problem = "";
@@ -32,7 +36,10 @@ export class Adding {
         const files = [...event.dataTransfer.files];
         if (type === "drop") attempt(() => this.#add(files));
       });
-    $("transcribe").onclick = () => change(() => this.#transcribe([work.item]), true);
+    $("transcribe").onclick = () => {
+      if (!work.item.version || confirm(AGAIN))
+        change(() => this.#transcribe([work.item]), true);
+    };
     $("transcribe-all").onclick = () => attempt(() => this.#transcribe(this.#waiting));
     $("record").onclick = () =>
       this.#stop ? this.#stop() : attempt(() => this.#record());
@@ -61,9 +68,11 @@ export class Adding {
     const waiting = this.#waiting;
     setText($("transcribe"), item.version ? "Transcribe again" : "Transcribe");
     $("transcribe").classList.toggle("primary", !item.version);
+    const isKept = state.entries.some(({ id, is_kept }) => id === item.id && is_kept);
+    const isBarred = run || isKept || (item.version && !item.recording);
     // While a file is on its way, it is unclear which one the button would mean.
-    $("transcribe").disabled = Boolean(run || this.#uploads);
-    setText($("transcribe-all"), `Transcribe all ${waiting.length}`);
+    $("transcribe").disabled = Boolean(isBarred || this.#uploads);
+    setText($("transcribe-all"), `Transcribe all (${waiting.length})`);
     $("transcribe-all").hidden = waiting.every(({ id }) => id === item.id);
     $("recognizing").hidden = !state.names.length;
   }
@@ -100,7 +109,7 @@ export class Adding {
 
   async #transcribe(entries) {
     for (const { id } of entries) {
-      if (!id) throw new Error("Add a recording first, or record one.");
+      if (!id) throw new Error("Add a recording first, or choose one in the list.");
       await post("transcribe", { ...this.#order, id });
     }
     await this.#work.refresh();

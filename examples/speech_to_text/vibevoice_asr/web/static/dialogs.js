@@ -86,13 +86,14 @@ export function askRecording(work, added, onOpen) {
     $("recording").close();
     onOpen();
   };
+  const doubt = work.item.names_recording
+    ? `${name} is not the file that this transcript was made from.`
+    : `This transcript does not say whether it was made from ${name}.`;
   show(
     $("recording"),
     () => edit({ kind: "recording", recording: $("recordings").value }),
-    added
-      ? `${name} is not the file that this transcript names as its recording. Use it ` +
-          "only if it has the same sound at the same times, as a converted copy does."
-      : "Choose the recording that goes with this transcript.",
+    `${added ? doubt : ""} Use a recording only if it has the same sound at the same ` +
+      "times, as a converted copy does.",
   );
 }
 
@@ -104,14 +105,24 @@ function describeRedaction({ found, similar }) {
   return ["Taken out:", ...list(found), ...left].join("\n");
 }
 
+// The list of names to take out serves for all transcripts, so it gains those of each.
+// One that the user has deleted from it is not offered again.
+const offered = new Set();
+function offerNames(transcript) {
+  const lines = $("redacted").value.split("\n").filter(Boolean);
+  for (const [name, { label }] of describeSpeakers(transcript)) {
+    if (name !== label || offered.has(name)) continue;
+    offered.add(name);
+    lines.push(`${name} -> P${offered.size}`);
+  }
+  $("redacted").value = lines.map((line) => `${line}\n`).join("");
+}
+
 export function askFormat(work, soundUrl) {
   const { id, name, transcript } = work.item;
   const save = (href, download) => make("a", { href, download }).click();
   $("sound").hidden = !soundUrl;
-  $("redact").onchange = () => {
-    const names = transcript.known_speaker_names;
-    $("redacted").value ||= names.map((name, i) => `${name} -> P${i + 1}\n`).join("");
-  };
+  offerNames(transcript);
   show($("formats"), async ({ value: format }) => {
     if (format === "flac")
       return save(soundUrl, name.replace(/.*\/|json$/gi, "") + format);

@@ -149,10 +149,15 @@ export class Editor {
         const label = typed.speaker ?? typed.before.label;
         Object.assign(typed.before, { text: typed.text, label });
       };
+      // While its transcript cannot be edited, the text waits in the storage.
+      if (!this.form.isConnected || !this.#work.isEditable) return;
       this.#fields.text.readOnly = true;
       try {
         while (this.form.isConnected && (this.#isChanged || splitAt != null)) {
-          if (this.#hasConflict) throw new Error("Your text is not saved yet.");
+          if (this.#hasConflict) {
+            this.form.scrollIntoView({ block: "nearest" });
+            throw new Error("Your text is not saved yet. Save it or cancel it first.");
+          }
           this.#keep(closes);
           try {
             return await this.#work.edit(this.#edit(splitAt), undefined, onSaved);
@@ -161,7 +166,7 @@ export class Editor {
             if (!(error instanceof StaleError)) throw error;
           }
         }
-        if (closes) this.close();
+        if (closes && !this.#isChanged) this.close();
       } catch (error) {
         if (!(error instanceof LostError)) this.#keep(false);
         throw error;
@@ -177,7 +182,7 @@ export class Editor {
 
   // For a tab that is closing. If this does not arrive, the next tab saves the text.
   sendOff() {
-    if (!this.#isChanged || this.#hasConflict || !this.row) return;
+    if (!this.#isChanged || this.#hasConflict || !this.form.checkVisibility()) return;
     this.#keep(true);
     const { id, version } = this.#work.item;
     const fields = { id, version, edit: this.#edit() };

@@ -31,6 +31,7 @@ export function listenToKeys({ text, player, onEdit, onRename }) {
 
   function choose({ key, code, target, altKey, ctrlKey, metaKey, shiftKey }) {
     if (altKey) return !ctrlKey && withAlt[code];
+    if (key === " " && target === $("speed")) return () => player.toggle();
     if (target.closest("input, textarea, select, dialog, .segment form")) return;
     const letter = key.toLowerCase();
     if (ctrlKey || metaKey)
@@ -48,9 +49,9 @@ export function listenToKeys({ text, player, onEdit, onRename }) {
   });
 
   // After a click, the space bar is meant for the player, and not for that button.
-  addEventListener("click", ({ target, detail }) => {
-    const isButton = target.matches("button:not(form *, #finder *)");
-    if (detail && isButton && document.activeElement === target)
+  function leaveButton({ target, detail }) {
+    if (detail && target.matches("button:not(form *, #finder *)"))
       $("text").focus({ preventScroll: true });
-  });
+  }
+  addEventListener("click", leaveButton, { capture: true });
 }

@@ -16,7 +16,7 @@ function describe(entry, run, failure) {
   if (entry.is_broken) return "Cannot be read";
   const facts = [
     clock(entry.duration),
-    entry.is_kept && "earlier version",
+    entry.is_kept && "kept copy",
     !entry.is_whole && "incomplete",
     entry.recording ?? "no recording",
   ];

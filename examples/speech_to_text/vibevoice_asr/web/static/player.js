@@ -59,6 +59,7 @@ export class Player {
     [this.#key, this.#recording, this.#target] = [key, recording, 0];
     this.#audio.removeAttribute("src");
     this.#audio.load();
+    this.#onTime(0);
     this.#audio.hidden = this.#picture.hidden = true;
     if (!key) return;
     setText($("no-sound"), "The sound is being prepared…");

@@ -252,6 +252,14 @@ def test_recordings_beside_the_output_folder(start, folder, recording, is_named)
     assert len(tab.entries()) == 2
 
 
+def test_the_folder_may_lie_in_that_of_the_recordings(start, folder, recording):
+    tab = start(folder, folder.parent)
+    soundfile.write(file := io.BytesIO(), -TONE, 8000, format="WAV")
+    id = tab.upload("new.wav", file.getvalue()).json()["id"]
+    assert tab.item(id)["name"] == "new.wav"
+    assert list(tab.entries()) == ["interviews/talk.wav", "new.wav"]
+
+
 def test_a_folder_of_redacted_copies_is_left_alone(start, folder):
     (record := folder / "copies" / REDACTED_RECORD).parent.mkdir(parents=True)
     record.touch()
