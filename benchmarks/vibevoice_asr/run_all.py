@@ -24,10 +24,14 @@ _READINGS = f"--readings {_SHARED}/speech/dr[5-8]*.flac"
 
 # name: a module in benchmarks/ and its arguments, as a shell reads them
 SPEED = {
-    "recording": "vibevoice_asr.serving --parts long --layers 2 --repeats 2 --once generate",  # noqa: E501
+    "recording": (
+        "vibevoice_asr.serving --parts long --layers 2 --repeats 2 --once generate"
+    ),
     "clips": "vibevoice_asr.serving --parts clips --repeats 2",
     "stall": "vibevoice_asr.serving --parts stall --repeats 1",
-    "encoder": "vibevoice_asr.encoder --one-dtype --peers compiled --seconds 2 30 --clips 0",  # noqa: E501
+    "encoder": (
+        "vibevoice_asr.encoder --one-dtype --peers compiled --seconds 2 30 --clips 0"
+    ),
     "front-end": "vibevoice_asr.front_end",
     "long-audio": "vibevoice_asr.long_audio",
     "linking": f"vibevoice_asr.speakers {_SHARED}/voices --parts cost",
