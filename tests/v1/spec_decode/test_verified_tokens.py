@@ -4,10 +4,11 @@
 
 import pytest
 import torch
-from tests.v1.worker.test_gpu_warmup_blocks import _attention_group, _make_runner
 
 from vllm.config import LoRAConfig, SchedulerConfig, SpeculativeConfig
 from vllm.v1.worker.gpu.warmup import warmup_kernels
+
+from ..worker.test_gpu_warmup_blocks import _attention_group, _make_runner
 
 NARROWING = [(1, 8, 15), (9, 48, 3), (49, 49, 0)]
 
