@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
 
+import regex as re
 from pydantic import TypeAdapter
 
 from ..segments.saved import SavedTranscript, write_whole
@@ -117,6 +118,10 @@ class RedactedFolder:
             if stem not in self._sources
             and record.copies.get(stem, _Copy(source)).source == source
         )
+        # Only words with a capital are compared, and a file's name often has none.
+        if self._redaction.find_similar([re.sub(r"[\d_]", " ", name).title()]):
+            path = os.path.relpath(self._folder / stem)
+            say(f"{path}: its name is like a listed one.")
         if stem != shorten(name):
             say(
                 f"{os.path.relpath(file.path)}: {name} is taken, so its copy is {stem}."

@@ -75,6 +75,14 @@ def test_a_changed_list_reaches_every_format_and_leaves_nothing_behind(command):
     assert "grace" not in everything() and "ada" not in everything()
 
 
+def test_a_part_of_a_name_in_a_files_name_is_told(command):
+    os.rename("out/talk.json", "out/hopper2.json")
+    write_names("Grace Hopper")
+    err = command(REDACT).err
+    assert "shared/hopper2: its name is like a listed one" in err
+    assert err.count("its name is like") == 1
+
+
 def test_a_second_run_writes_nothing_but_follows_a_correction(command):
     command(f"{REDACT} {FORMATS}")
     before, stat = files("shared"), os.stat("shared/talk.docx")

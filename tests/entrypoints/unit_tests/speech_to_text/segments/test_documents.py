@@ -86,6 +86,11 @@ def test_a_document_names_the_language_that_chooses_its_fonts(
     assert written.settings.element.xpath(f"w:themeFontLang/@w:{kind}") == [tag]
 
 
+def test_a_latin_name_stays_apart_from_a_latin_word_in_arabic():
+    (paragraph,) = document(said(("Ada", "Linux هو النظام الذي نستخدمه"))).paragraphs
+    assert "Ada:\N{RIGHT-TO-LEFT MARK} Linux" in paragraph.text
+
+
 def test_characters_that_xml_forbids_are_left_out():
     transcript = said(("A\x01B", "a\x00b\x0bc\uffff"))
     written = document(transcript, title="Andr\udce9\ufffe" + "x" * 300)
