@@ -32,6 +32,7 @@ from vllm.entrypoints.speech_to_text.command.inputs import Input
 from vllm.entrypoints.speech_to_text.command.origin import Wanted
 from vllm.entrypoints.speech_to_text.command.outputs import Outputs
 from vllm.entrypoints.speech_to_text.command.record import REDACTED_RECORD, lock_folder
+from vllm.entrypoints.speech_to_text.segments.edits.glossary import Glossary
 from vllm.entrypoints.speech_to_text.segments.formats.recording_file import (
     RecordingFile,
 )
@@ -191,7 +192,7 @@ def test_an_edit_waits_for_the_commands_lock_and_sees_its_change(tab, folder):
 
 
 def run_command(folder, recording, overwrite=False):
-    wanted = Wanted(["json", "txt"], {}, {}, {}, overwrite, None, set())
+    wanted = Wanted(["json", "txt"], {}, {}, {}, Glossary(), overwrite, None, set())
     return Outputs(folder, Input(recording, "talk"), wanted)
 
 
