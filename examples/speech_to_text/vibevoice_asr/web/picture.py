@@ -27,10 +27,9 @@ class Video:
         self._stream, *_ = videos = _list_videos(container)
         self._stream.thread_type = "AUTO"
         streams = [*videos, *container.streams.audio]
-        starts = [
-            s.start_time * s.time_base for s in streams if s.start_time is not None
-        ]
-        self._origin = float(min(starts, default=0))
+        starts = [(s.start_time, s.time_base) for s in streams]
+        times = [at * unit for at, unit in starts if at is not None and unit]
+        self._origin = float(min(times, default=0))
         self._frames: Iterator[av.VideoFrame] = iter(())
         self._shown: av.VideoFrame | None = None
         self._next: av.VideoFrame | None = None

@@ -23,6 +23,7 @@ import soundfile
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from examples.speech_to_text.vibevoice_asr.web import store
 from examples.speech_to_text.vibevoice_asr.web.client import Client, ServerError
 from examples.speech_to_text.vibevoice_asr.web.draft import Draft
 from examples.speech_to_text.vibevoice_asr.web.errors import PageError
@@ -224,6 +225,10 @@ def test_a_new_transcript_goes_where_the_command_looks(folder, recording):
     names = ["talk.json", "a/talk.mp4.json", "a/talk.wav.json"]
     assert paths == [folder / name for name in names]
 
+    store.add(transcript_of(recording), paths)
+    assert run_command(folder, recording).write_saved()
+    assert "Hello Ida." in (folder / "talk.txt").read_text()
+
 
 def test_nothing_outside_the_folder_is_served(tab, folder, recording):
     transcript_of(recording).save(folder / "talk.json")
@@ -321,10 +326,10 @@ def test_an_upload_stays_in_the_folder_and_is_stored_once(tab, folder, recording
 
 
 def test_a_name_need_not_be_unicode(tab, folder, recording):
-    path = Path(shutil.copy(recording, folder / os.fsdecode(b"caf\xe9.wav")))
+    path = Path(shutil.copy(recording, folder / os.fsdecode(b"Zo\xe9.wav")))
     transcript_of(path).save(path.with_suffix(".json"))
-    assert tab.entries() == {"caf\ufffd.json": "caf\ufffd.wav"}
-    assert tab.correct("caf%E9.json", "Hello.").status_code == 200
+    assert tab.entries() == {"Zo\ufffd.json": "Zo\ufffd.wav"}
+    assert tab.correct("Zo%E9.json", "Hello.").status_code == 200
 
 
 def test_a_recording_at_the_limit_goes_on_in_another_file(tab, folder):
