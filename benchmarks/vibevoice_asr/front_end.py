@@ -33,7 +33,7 @@ CODECS = {
 SUBTITLES = {"response_format": "srt"}
 WORDS = {"response_format": "diarized_json", "timestamp_granularities[]": "word"}
 # name: the codec, and the request's fields
-CASES = {
+CASES: dict[str, tuple[str, dict[str, Any]]] = {
     **{f"{codec}, subtitles": (codec, SUBTITLES) for codec in CODECS},
     "AAC, JSON with words": ("AAC", WORDS),
     "AAC, subtitles, in windows": ("AAC", {**SUBTITLES, "window_seconds": 300}),
