@@ -156,7 +156,7 @@ def benchmark(args: argparse.Namespace, model: str, flags: list[str]) -> None:
         row["its first token / ours"] = row["first token s"] / own["first token s"]
     plotted = ["audio s / s", "first segment s", "peak GB"]
     name = args.model or "full-size encoders, small decoder, random weights"
-    report.write(args.output, rows, plotted, model=name, flags=flags, **facts)
+    report.write(args.output, rows, plotted, (), model=name, flags=flags, **facts)
 
 
 def _run_load(args: argparse.Namespace, flags: list[str]) -> None:

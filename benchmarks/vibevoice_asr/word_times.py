@@ -56,9 +56,8 @@ def label(recording: Path) -> list[dict[str, Any]]:
     for start in range(0, math.ceil(len(audio) / WHISPER_RATE), WHISPER_S):
         piece = audio[start * WHISPER_RATE :][: WHISPER_S * WHISPER_RATE]
         end = start + len(piece) / WHISPER_RATE
-        segments.append(
-            {"start": start, "end": end, "text": hear(piece)["text"].strip()}
-        )
+        heard: Any = hear(piece)
+        segments.append({"start": start, "end": end, "text": heard["text"].strip()})
     return segments
 
 

@@ -134,7 +134,7 @@ class SizedModel:
             weight[: len(codes)] = codes
             weight *= _EMBEDDING_STD
         elif "lm_head" in name:
-            answer = self.tokenizer.convert_tokens_to_ids([*self._answer_tokens, END])
+            answer = map(self.tokenizer.get_vocab().get, [*self._answer_tokens, END])
             ids = [self.tokenizer.encode("\n")[-1], *answer]
             directions = torch.nn.functional.normalize(codes).to(weight.dtype)
             weight[ids[1:]] = directions[ids[:-1]]
