@@ -63,6 +63,12 @@ def test_python_and_a_request_refuse_the_same(given):
         get_options(request(**given), {})
 
 
+@pytest.mark.parametrize(("stream", "interval"), [(True, None), (False, 16)])
+def test_only_a_stream_is_read_token_by_token(stream, interval):
+    params = get_options(request(stream=stream), {}).sampling_params
+    assert params.stream_interval == interval
+
+
 def test_python_refuses_what_is_no_option():
     with pytest.raises(VLLMValidationError, match="hotword"):
         options(hotword="vLLM")

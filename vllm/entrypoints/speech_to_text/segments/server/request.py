@@ -20,6 +20,8 @@ _STREAMED_FORMATS = ("json", "text", "diarized_json", "srt", "vtt")
 _SUBTITLE_FORMATS = ("srt", "vtt")
 # Some tools send one of OpenAI's model names, whatever the server has.
 OPENAI_MODELS = ("gpt-", "whisper-1")
+# Where nobody waits for each word, the answer is read this many tokens at a time.
+_UNSTREAMED_TOKENS = 16
 
 
 def _check(parameter: str, is_valid: object, rule: str) -> None:
@@ -112,6 +114,8 @@ def get_options(
     refuse_unsupported(request)
     params = request.to_sampling_params(1, default_sampling_params)
     params.max_tokens = None
+    if not request.stream:
+        params.stream_interval = _UNSTREAMED_TOKENS
     has_words = "word" in request.timestamp_granularities
     has_cues = request.response_format in _SUBTITLE_FORMATS
     known_speakers = _known_speakers(request)
