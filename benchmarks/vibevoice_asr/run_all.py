@@ -39,6 +39,8 @@ SPEED = {
     "live": "vibevoice_asr.live",
     "drafts": "vibevoice_asr.drafts_replay",
     "start-up": "vibevoice_asr.command_startup",
+    "llama-cpp": "vibevoice_asr.llama_cpp",
+    "whisper": "vibevoice_asr.whisper",
 }
 # Their figures do not depend on the machine's speed, or have a page of their own.
 ON_REQUEST = {

@@ -30,7 +30,8 @@ _RATE = 16_000
 _PEER = "faster-whisper, float32"
 _FLAGS = {
     "ours, float32, one speaker": ["--dtype=float32", "--max-speakers=1"],
-    "ours, with no flags": [],
+    "ours, BF16, one speaker": ["--max-speakers=1"],
+    "ours, BF16, with speakers": [],
 }
 
 
@@ -70,13 +71,16 @@ def _error_rates(speech: _Speech, text: str) -> Sample:
     return {"WER %": 100 * result.wer, "held-out WER %": 100 * held_out}
 
 
-def _run_ours(speech: _Speech, model: str, flags: list[str]) -> Sample:
+def _run_ours(
+    speech: _Speech, model: str, flags: list[str], env: dict[str, str]
+) -> Sample:
     """From the first line of progress until the transcript is on the disk."""
     with tempfile.TemporaryDirectory() as folder:
         vllm = Path(sys.executable).with_name("vllm")
-        command = [vllm, "transcribe", speech.path, "-o", folder, "--formats=json"]
+        command = [str(vllm), "transcribe", str(speech.path), "-o", folder]
+        command += ["--formats=json", f"--model={model}", *flags]
         with subprocess.Popen(
-            [*command, f"--model={model}", *flags], stderr=subprocess.PIPE, text=True
+            command, stderr=subprocess.PIPE, text=True, env=env
         ) as process:
             lines = [(time.time(), line) for line in process.stderr or ()]
         output = Path(folder, speech.path.stem + ".json")
@@ -114,8 +118,10 @@ def main() -> None:
             _PEER: partial(peer, "float32"),
             "faster-whisper, int8": partial(peer, "int8"),
         }
+        voice_model = f"{shared}/voices/campplus.onnx"
+        env = {"VLLM_TRANSCRIPTION_VOICE_MODEL": voice_model, **os.environ}
         for name, flags in _FLAGS.items():
-            contenders[name] = partial(_run_ours, speech, args.model, flags)
+            contenders[name] = partial(_run_ours, speech, args.model, flags, env)
         *_, results = take_turns(contenders, args.repeats)
         case = f"{soundfile.info(speech.path).duration:.0f} s"
     rows = [

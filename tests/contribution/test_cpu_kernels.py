@@ -7,8 +7,8 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from tests.kernels.attention.test_cpu_attn import varlen_with_paged_kv
 
+from tests.kernels.attention.test_cpu_attn import varlen_with_paged_kv
 from vllm.model_executor.layers.utils import dispatch_cpu_unquantized_gemm
 from vllm.platforms.cpu_baseline import IS_BASELINE_BUILD, select_isa
 

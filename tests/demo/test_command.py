@@ -96,7 +96,7 @@ def test_names_carry_over_to_a_recording_in_which_others_speak_first(server, tmp
         (["."], 2, "need --output-dir"),
         (["a.wav", "--start=5", "--end=2"], 2, "end must be after start"),
         (["a.wav", "--url=http://127.0.0.1:1", "--dtype=half"], 2, "server: --dtype"),
-        (["a.wav", "--fromats=srt"], 2, "unrecognized arguments: --fromats"),
+        (["a.wav", "--formatts=srt"], 2, "unrecognized arguments: --formatts"),
         (["a.json", "-o", ".", "--formats=json", "--overwrite"], 1, "replace an input"),
         (["gone.wav"], 1, "gone.wav: failed: No such file"),
     ],

@@ -21,7 +21,7 @@ from tokenizers import Regex, decoders
 from transformers import (
     GenerationConfig,
     PreTrainedTokenizerBase,
-    PreTrainedTokenizerFast,
+    TokenizersBackend,
     VibeVoiceAsrConfig,
     VibeVoiceAsrForConditionalGeneration,
 )
@@ -93,7 +93,7 @@ class SizedModel:
         unnumber = decoders.Replace(Regex(r"‹\d+›"), "")
         backend = qwen.backend_tokenizer
         backend.decoder = decoders.Sequence([decoders.ByteLevel(), unnumber])
-        return PreTrainedTokenizerFast(
+        return TokenizersBackend(
             tokenizer_object=backend, **qwen.special_tokens_map
         )
 

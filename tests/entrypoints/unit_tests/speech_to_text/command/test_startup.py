@@ -122,7 +122,7 @@ def test_the_engines_defaults_complete_the_own_flags(parse_early, whole_parser, 
         """'--speculative-config={"method": "prediction"}'""",
         "--config flags.yaml",
         "--output out",
-        "--fromats srt",
+        "--formatts srt",
         "--help=all",
     ],
 )
