@@ -157,10 +157,10 @@ def test_find_and_replace(user, talk):
 def test_a_whole_correction_by_keyboard(visit, talk, tmp_path):
     user = visit()
     spoken, text = user.find(".word.spoken"), user.find("#text")
+    other = shutil.copy(OTHER, tmp_path / "other.flac")
+    user.page.on("filechooser", lambda chooser: chooser.set_files(other))
     user.tab_to("#add")
-    with user.page.expect_file_chooser() as chooser:
-        user.type("Enter")
-    chooser.value.set_files(shutil.copy(OTHER, tmp_path / "other.flac"))
+    user.type("Enter")
     user.expect_open("other.flac")
     user.tab_to("nav a", "Shift+Tab")
     user.type("ArrowDown")
