@@ -111,7 +111,7 @@ class User:
         page.on("pageerror", lambda error: self.errors.append(error))
         page.on("request", lambda r: self.hosts.add(urlsplit(r.url).hostname))
         page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(f"{url}#{quote(name)}")
+        page.goto(f"{url}#{quote(name)}" if name else url)
         expect(self.find("#folder")).to_contain_text("Saved in")
         self.texts = self.find(".segment > p")
         self.names = self.find(".segment > .name")
