@@ -6,6 +6,7 @@ import contextlib
 import io
 import json
 import os
+import queue
 import shutil
 import socket
 import threading
@@ -228,6 +229,22 @@ def test_a_new_transcript_goes_where_the_command_looks(folder, recording):
     store.add(transcript_of(recording), paths)
     assert run_command(folder, recording).write_saved()
     assert "Hello Ida." in (folder / "talk.txt").read_text()
+
+
+def test_a_stored_note_of_an_unfinished_run_is_taken_up(
+    start, folder, recording, monkeypatch
+):
+    asked = queue.Queue()
+
+    async def transcribe(self, draft, file, suffix, fields):
+        asked.put(fields)
+
+    monkeypatch.setattr(Client, "transcribe", transcribe)
+    shutil.copy(recording, folder)
+    shutil.copy(Path(__file__).with_name("page_note_1.run"), Folder(folder).own)
+    start()
+    fields = asked.get(timeout=60)
+    assert (fields["hotwords"], fields["max_speakers"]) == ("Ada, vLLM", 2)
 
 
 def test_nothing_outside_the_folder_is_served(tab, folder, recording):
