@@ -93,9 +93,7 @@ class SizedModel:
         unnumber = decoders.Replace(Regex(r"‹\d+›"), "")
         backend = qwen.backend_tokenizer
         backend.decoder = decoders.Sequence([decoders.ByteLevel(), unnumber])
-        return TokenizersBackend(
-            tokenizer_object=backend, **qwen.special_tokens_map
-        )
+        return TokenizersBackend(tokenizer_object=backend, **qwen.special_tokens_map)
 
     @cached_property
     def config(self) -> VibeVoiceAsrConfig:
