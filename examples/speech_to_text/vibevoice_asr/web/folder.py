@@ -28,8 +28,8 @@ from vllm.entrypoints.speech_to_text.command.inputs import (
 )
 from vllm.entrypoints.speech_to_text.command.record import (
     RECORDS,
-    REDACTED_RECORD,
     hash_file,
+    is_redacted,
 )
 from vllm.entrypoints.speech_to_text.command.stems import settle_stems, shorten
 from vllm.entrypoints.speech_to_text.segments.formats.recording_file import (
@@ -134,17 +134,12 @@ def _lasts(file: FolderFile, seconds: float) -> bool:
     return False
 
 
-def _is_redacted(folder: Path) -> bool:
-    """Such a folder gets handed over, so nothing with a name in it may go there."""
-    return os.path.exists(folder / REDACTED_RECORD)
-
-
 def _walk(root: Path, is_outside: bool) -> Iterator[FolderFile]:
     for parent, folders, names in os.walk(root):
         folders[:] = sorted(
             name
             for name in folders
-            if not (name.startswith(".") or _is_redacted(Path(parent, name)))
+            if not (name.startswith(".") or is_redacted(Path(parent, name)))
         )
         for path in (Path(parent, n) for n in sorted(names) if not n.startswith(".")):
             with suppress(OSError):
@@ -159,7 +154,7 @@ class Folder:
         self._further = recordings and recordings.expanduser().resolve()
         if self._further and not self._further.is_dir():
             raise PageError(f"{recordings} is not a folder.")
-        if any(map(_is_redacted, (self.path, *self.path.parents))):
+        if any(map(is_redacted, (self.path, *self.path.parents))):
             raise PageError(f"{path} is for redacted copies alone. Open the originals.")
         self.own = self.path / RECORDS / "page"
         """For the page's own files."""
@@ -273,6 +268,6 @@ class Folder:
         for stem in chain(stems, [name], (f"{name}.{number}" for number in count(2))):
             path = self.path / f"{shorten(stem)}.json"
             is_linked = path.parent.resolve() != path.parent
-            if is_linked or any(map(_is_redacted, path.parents)):
+            if is_linked or any(map(is_redacted, path.parents)):
                 path = self.path / path.name
             yield path

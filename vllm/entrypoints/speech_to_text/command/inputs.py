@@ -15,7 +15,7 @@ from typing import NamedTuple
 from vllm.exceptions import VLLMValidationError
 
 from ..segments.names import KEPT, is_transcript
-from .record import REDACTED_RECORD
+from .record import is_redacted
 
 # Python's own table. The system's differs by host, and takes `.ts` for text.
 _MEDIA_TYPES = mimetypes.MimeTypes()
@@ -98,8 +98,7 @@ def _walk(folder: Path, output_dir: Path | None, found: Inputs) -> Iterator[Path
         subfolders[:] = sorted(
             name
             for name in subfolders
-            if not name.startswith(".")
-            and not os.path.exists(Path(parent, name, REDACTED_RECORD))
+            if not name.startswith(".") and not is_redacted(Path(parent, name))
         )
         paths = [Path(parent, name) for name in sorted(names)]
         inputs = [path for path in paths if is_input(path, found)]

@@ -30,6 +30,11 @@ UNRECORDED_FORMATS = ("json", "txt", "srt", "vtt")
 _T = TypeVar("_T")
 
 
+def is_redacted(folder: Path) -> bool:
+    """Such a folder gets handed over, so nothing with a name in it may go there."""
+    return os.path.exists(folder / REDACTED_RECORD)
+
+
 def lock_folder(folder: Path) -> FileLock:
     """Held by whoever writes outputs there: a command, or the example page."""
     return FileLock(folder / LOCK)

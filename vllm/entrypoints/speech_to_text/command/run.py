@@ -27,7 +27,7 @@ from .outputs import Outputs
 from .predictions import find_prediction, load_prediction
 from .printout import DirectOutput, Printout
 from .progress import Progress, Report, say
-from .record import REDACTED_RECORD
+from .record import is_redacted
 from .redacted_folder import RedactedCopy, RedactedFolder
 from .redactor import Redactor
 from .stems import settle_stems
@@ -94,7 +94,7 @@ class _Command:
     def _open_folder(self, folder: Path) -> RedactedFolder | None:
         folder = folder.resolve()
         for path in folder.parents if self._redactor else (folder, *folder.parents):
-            if os.path.exists(path / REDACTED_RECORD):
+            if is_redacted(path):
                 raise ValueError(
                     f"{os.path.relpath(path)} is for redacted copies alone. Give it "
                     "with --redact, or choose another folder."
