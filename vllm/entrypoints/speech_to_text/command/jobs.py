@@ -100,10 +100,14 @@ class Jobs:
             job = _read_job(await self._get(job.id))
         if job.status == "completed":
             return await self._get(f"{job.id}/content")
-        # A later run then tries the file anew.
-        await self._delete(job)
         cause = job.error or {"message": "Its job was cancelled on the server."}
-        raise ValueError(cause["message"])
+        if not job.seconds_done:
+            await self._delete(job)
+            raise ValueError(cause["message"])
+        raise ValueError(
+            f"{cause['message']} Until this is run again, the server keeps the first "
+            f"{job.seconds_done:.0f} s at /v1{_ROUTE}/{job.id}/content?partial=true"
+        )
 
     @asynccontextmanager
     async def transcribe(
@@ -114,6 +118,9 @@ class Jobs:
         same = [order.identity, order.path.suffix, self._model, fields]
         key = hashlib.sha256(json.dumps(same).encode()).hexdigest()
         job = await self._submit(order.path, fields, key)
+        if job.status in ("failed", "cancelled"):  # An earlier run left it.
+            await self._delete(job)
+            job = await self._submit(order.path, fields, key)
         try:
             content = await self._wait_for_content(job, order)
         except openai.NotFoundError:

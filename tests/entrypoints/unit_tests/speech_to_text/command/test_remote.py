@@ -151,6 +151,26 @@ def test_a_job_outlives_a_full_disk_and_an_empty_answer(mock, monkeypatch):
     assert mock.run().status == 0 and is_written() and not mock.jobs
 
 
+@pytest.mark.parametrize("status", ["failed", "cancelled"])
+@pytest.mark.parametrize("done", [0, 4])
+def test_what_a_failed_job_has_transcribed_is_kept_until_the_next_run(
+    mock, status, done
+):
+    def ended(handler):
+        (id,) = mock.jobs
+        job = {"id": id, "status": status, "duration": 6, "seconds_done": done}
+        handler.send(200, job)
+
+    mock.faults["poll"] = [ended]
+    ran = mock.run()
+    assert ran.status == 1 and len(mock.jobs) == bool(done)
+    for id in mock.jobs:
+        assert f"4 s at /v1/audio/transcriptions/{id}/content?partial=true" in ran.err
+        mock.faults["submit"] = [ended]
+    assert mock.run().status == 0 and is_written() and not mock.jobs
+    assert len(mock.seen["delete"]) == 2
+
+
 @pytest.mark.parametrize("has_store", [True, False])
 def test_a_glossarys_terms_go_to_the_server(mock, has_store):
     mock.has_store = has_store
