@@ -22,7 +22,7 @@ from vllm.utils import random_uuid
 from ..transcription.protocol import TranscriptionRequest
 from .audio.recording import SamplesFile
 from .decoding.engine import Engine, Outputs
-from .decoding.options import TranscriptionOptions
+from .decoding.options import UNSTREAMED_TOKENS, TranscriptionOptions
 from .formats.recording_file import RecordingFile
 from .names import NamedSpeakers
 from .pipeline.bounded import as_finished
@@ -144,7 +144,7 @@ class OfflineTranscriber:
         defaults = self._llm.model_config.get_diff_sampling_param()
         request = TranscriptionRequest.model_construct(file=cast(Any, None))
         params = request.to_sampling_params(1, defaults)
-        params.max_tokens = None
+        params.max_tokens, params.stream_interval = None, UNSTREAMED_TOKENS
         if (transcripts := options.pop("speakers_from", None)) is not None:
             known = options.get("known_speakers", {})
             clips = NamedSpeakers(transcripts).cut_clips(known)

@@ -14,6 +14,9 @@ from vllm.sampling_params import SamplingParams
 from ..options import PlainOptions, check_speaker_names, refusal
 from ..transcript.result import TranscriptionResult
 
+# Where nobody waits for each word, the answer is read this many tokens at a time.
+UNSTREAMED_TOKENS = 16
+
 
 class TranscriptionOptions(PlainOptions, extra="forbid"):
     """All that is asked of one transcription, whichever way it is asked."""

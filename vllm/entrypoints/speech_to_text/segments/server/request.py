@@ -11,7 +11,7 @@ from vllm.multimodal.media.audio_stream import AudioWarning
 
 from ...transcription.protocol import TranscriptionRequest
 from ...transcription.segment_fields import SegmentRequestFields
-from ..decoding.options import TranscriptionOptions
+from ..decoding.options import UNSTREAMED_TOKENS, TranscriptionOptions
 from ..decoding.source import SegmentSource
 from ..formats.cues import CueStyle
 from ..options import MAX_NAME_CHARACTERS, PlainOptions, StyleOptions
@@ -20,8 +20,6 @@ _STREAMED_FORMATS = ("json", "text", "diarized_json", "srt", "vtt")
 _SUBTITLE_FORMATS = ("srt", "vtt")
 # Some tools send one of OpenAI's model names, whatever the server has.
 OPENAI_MODELS = ("gpt-", "whisper-1")
-# Where nobody waits for each word, the answer is read this many tokens at a time.
-_UNSTREAMED_TOKENS = 16
 
 
 def _check(parameter: str, is_valid: object, rule: str) -> None:
@@ -115,7 +113,7 @@ def get_options(
     params = request.to_sampling_params(1, default_sampling_params)
     params.max_tokens = None
     if not request.stream:
-        params.stream_interval = _UNSTREAMED_TOKENS
+        params.stream_interval = UNSTREAMED_TOKENS
     has_words = "word" in request.timestamp_granularities
     has_cues = request.response_format in _SUBTITLE_FORMATS
     known_speakers = _known_speakers(request)
