@@ -21,6 +21,7 @@ from ..decoding.budget import TokenBudget
 from ..decoding.engine import Engine, Outputs
 from ..decoding.prefetch import Prefetched
 from ..decoding.source import MESSAGES, PassEnd, WindowEvents
+from ..transcript.gaps import NEGLIGIBLE_S
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import (
     FinishReason,
@@ -32,8 +33,6 @@ from .drafts import Drafter
 from .one_pass import TranscriptionPass
 from .unreadable import UnreadableStretches
 
-# Less audio than this holds no word.
-NEGLIGIBLE_S = 0.25
 # A pass must get this far, or its start has defeated the model and is skipped.
 _MIN_PROGRESS_S = 1.0
 # Skips in a row double in length, from the first to the second of these.

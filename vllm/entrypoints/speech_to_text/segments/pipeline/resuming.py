@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from ..audio.windows import Window
 from ..decoding.source import MESSAGES
-from ..passes.recovery import LONGEST_OVERLAP_S, NEGLIGIBLE_S
-from ..transcript.gaps import GAP_REASONS
+from ..passes.recovery import LONGEST_OVERLAP_S
+from ..transcript.gaps import GAP_REASONS, NEGLIGIBLE_S
 from ..transcript.result import TranscriptionResult
 from ..transcript.segment import Segment
 from ..transcript.word_times import find_sounds

@@ -35,7 +35,7 @@ GAP_REASONS: dict[str, FinishReason] = {
 # Where segments lie closer together than this, none was lost between them.
 SHORTEST_HOLE_S = 1.0
 # Less audio than this holds no word.
-_NEGLIGIBLE_S = 0.25
+NEGLIGIBLE_S = 0.25
 _CHANNEL = re.compile(r"Channel (\d{1,3}): ")
 _TO_THE_END = "the end"
 
@@ -74,7 +74,7 @@ def gap_of(warning: AudioWarning) -> Segment | None:
     if warning.code not in GAP_REASONS or start is None:
         return None
     is_of_file = GAP_REASONS[warning.code] == "stop"
-    if is_of_file and end is not None and end - start < _NEGLIGIBLE_S:
+    if is_of_file and end is not None and end - start < NEGLIGIBLE_S:
         return None
     channel = _CHANNEL.match(warning.message)
     return make_gap(
@@ -88,7 +88,7 @@ def comes_before(gap: Segment, segment: Segment) -> bool:
     if segment.start >= gap.end:
         return True
     if gap.channel not in (None, segment.channel):
-        return segment.start > gap.start + _NEGLIGIBLE_S
+        return segment.start > gap.start + NEGLIGIBLE_S
     # What the model wrote before it failed lies in the gap, and is read first. What
     # follows a gap may begin a little too early.
     return segment.end > gap.end and segment.start > (gap.start + gap.end) / 2
