@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Who gets which id. Voices here are tones, and their vectors are spectra."""
 
+import asyncio
 import socket
 from dataclasses import replace
 
@@ -10,8 +11,9 @@ import pytest
 from huggingface_hub import constants
 
 from vllm.entrypoints.speech_to_text.segments.audio.windows import Window
+from vllm.entrypoints.speech_to_text.segments.decoding.prefetch import Prefetched
 from vllm.entrypoints.speech_to_text.segments.pipeline.resuming import EarlierRun
-from vllm.entrypoints.speech_to_text.segments.speakers import loading
+from vllm.entrypoints.speech_to_text.segments.speakers import linking, loading
 from vllm.entrypoints.speech_to_text.segments.speakers.ids import SpeakerIds
 from vllm.entrypoints.speech_to_text.segments.speakers.linking import (
     PassEnd,
@@ -63,7 +65,7 @@ class Recording:
         roster = Roster(ToneModel(), self.ids, self.heard.append) if has_model else None
         self.linker = SpeakerLinker(self.ids, roster, self.result.warn, named)
 
-    async def link(self, events, window):
+    async def link(self, events, window, is_last=False):
         """Each event that comes out, and how many had gone in by then."""
         while self.unmet:
             await self.linker.introduce(*self.unmet.popitem())
@@ -74,9 +76,10 @@ class Recording:
             for read, event in enumerate(events, 1):  # noqa: B007
                 yield event
 
-        return [(event, read) async for event in self.linker.link(feed(), window)]
+        linked = self.linker.link(feed(), window, is_last)
+        return [(event, read) async for event in linked]
 
-    async def speakers(self, *passes, channel=None, first=0, seconds=3):
+    async def speakers(self, *passes, channel=None, first=0, seconds=3, is_last=False):
         """The ids of one window's turns."""
         events, people = [], ""
         for turns in passes:
@@ -87,7 +90,7 @@ class Recording:
                 people += person
             events.append(PassEnd())
         audio = np.concatenate([tone(person, seconds) for person in people])
-        linked = await self.link(events, Window(audio, RATE, 0, channel))
+        linked = await self.link(events, Window(audio, RATE, 0, channel), is_last)
         return " ".join(segment.speaker or "-" for segment, _ in linked)
 
 
@@ -175,6 +178,29 @@ async def test_a_pass_that_spans_windows_is_identified_once():
     linked = await recording.link(events, window)
     assert linked == [(events[0], 1), (replace(events[1], speaker="A"), 2)]
     assert sum(recording.heard) == heard
+
+
+@pytest.mark.asyncio
+async def test_the_last_window_learns_voices_only_for_a_further_pass(monkeypatch):
+    assert await Recording().speakers("ab", "cba", is_last=True) == "0 1 2 1 0"
+    monkeypatch.delattr(linking, "choose_pieces")
+    assert await Recording().speakers("aba", is_last=True) == "0 1 0"
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("count", [0, 1])
+async def test_the_last_window_ends_with_its_prefetched_events(count):
+    async def decode():
+        for event in [Segment(0, 3, "0", "So."), PassEnd()] * count:
+            yield event
+
+    recording = Recording()
+    await recording.speakers("ab")
+    linked = recording.linker.link(
+        Prefetched(decode()), Window(tone("b", 3), RATE), is_last=True
+    )
+    async with asyncio.timeout(60):
+        assert [segment.speaker async for segment in linked] == ["1"] * count
 
 
 @pytest.mark.asyncio

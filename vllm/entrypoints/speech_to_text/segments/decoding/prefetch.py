@@ -28,6 +28,7 @@ class Prefetched(Generic[_T]):
 
     async def __anext__(self) -> _T:
         if (item := await self._items.get()) is None:
+            self._items.put_nowait(None)  # Whoever asks again must not wait for ever.
             self._task.result()
             raise StopAsyncIteration
         return item

@@ -41,6 +41,7 @@ class _Batch:
     windows: list[tuple[Window, Prefetched[WindowEvent]]]
     exit_stack: AsyncExitStack
     """Stops the decoding, and frees the batch's place."""
+    is_last: bool
 
 
 class Transcription:
@@ -98,7 +99,7 @@ class Transcription:
                 async with batch.exit_stack:
                     channels = [
                         await batch.exit_stack.enter_async_context(
-                            aclosing(self._finish_window(*pair))
+                            aclosing(self._finish_window(*pair, batch.is_last))
                         )
                         for pair in batch.windows
                     ]
@@ -149,7 +150,7 @@ class Transcription:
         loop = asyncio.get_running_loop()
         windows = await loop.run_in_executor(self._executor, recording.next_windows)
         is_whole = recording.finished and len(windows) == 1 and not self.window_count
-        batch = _Batch([], exit_stack)
+        batch = _Batch([], exit_stack, recording.finished)
         for window in windows:
             events = self._decode(window, is_whole)
             batch.windows.append((window, prefetched := Prefetched(events)))
@@ -168,13 +169,13 @@ class Transcription:
         await asyncio.gather(*(stack.aclose() for stack in list(self._open_batches)))
 
     async def _finish_window(
-        self, window: Window, events: AsyncIterator[WindowEvent]
+        self, window: Window, events: AsyncIterator[WindowEvent], is_last: bool
     ) -> _Events:
         """Give a window's segments their speakers, and their words times."""
         time_words = self._task.options.time_words
         if self._linker:
             await self._linker.hear_again(self._earlier.segments_in(window), window)
-            events = self._linker.link(events, window)
+            events = self._linker.link(events, window, is_last)
         async for event in events:
             if isinstance(event, Segment) and time_words and not event.words:
                 language = self.result.language

@@ -70,10 +70,10 @@ class SpeakerLinker:
         ids: _Ids = {s.speaker: s.speaker for s in segments if s.speaker is not None}
         await self._remember(segments, window, ids)
 
-    def link(self, events: _Events, window: Window) -> _Named:
+    def link(self, events: _Events, window: Window, is_last: bool = False) -> _Named:
         """A window's words and segments, with the recording's ids."""
         if self._model_names_speakers:
-            return self._relabel(events, window)
+            return self._relabel(events, window, is_last)
         return self._label(events, window)
 
     async def _label(self, events: _Events, window: Window) -> _Named:
@@ -87,7 +87,7 @@ class SpeakerLinker:
         for segment in segments:
             yield segment
 
-    async def _relabel(self, events: _Events, window: Window) -> _Named:
+    async def _relabel(self, events: _Events, window: Window, is_last: bool) -> _Named:
         """A segment waits until its speaker has an id, and so does all that follows."""
         ids = self._open_passes[window.channel]
         segments: list[Segment] = []
@@ -95,6 +95,8 @@ class SpeakerLinker:
         learnt: set[str] = set()
         # The seconds of speech of those who have no id yet.
         waiting: dict[str, float] = defaultdict(float)
+        # An event that was read ahead.
+        following: TextDelta | Segment | PassEnd | None = None
         sent = 0
 
         async def identify(speakers: Sequence[str]) -> None:
@@ -107,7 +109,7 @@ class SpeakerLinker:
                 del waiting[own]
 
         while True:
-            event = await anext(events, None)
+            event, following = following or await anext(events, None), None
             if isinstance(event, TextDelta):
                 if sent == len(segments):
                     yield event
@@ -126,6 +128,10 @@ class SpeakerLinker:
                 ):
                     await identify(heard)
             else:
+                if is_last and not waiting:
+                    following = await anext(events, None)
+                    if following is None:  # No voice will be compared again.
+                        return
                 await identify(list(waiting))
             while sent < len(segments) and segments[sent].speaker not in waiting:
                 own = segments[sent].speaker
