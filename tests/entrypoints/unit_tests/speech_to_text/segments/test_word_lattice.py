@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The fast parts of the search and of the scores equal their plain formulas."""
 
+from itertools import pairwise
+
 import numba
 import numpy as np
 import pytest
@@ -9,8 +11,10 @@ from scipy import ndimage, stats
 
 from vllm.entrypoints.speech_to_text.segments.transcript import (
     letter_sounds,
+    spectra,
     word_lattice,
 )
+from vllm.entrypoints.speech_to_text.segments.transcript.compiled import compiled
 
 pytestmark = pytest.mark.skip_global_cleanup
 
@@ -36,21 +40,26 @@ def test_loops_are_compiled_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
     with pytest.raises(RuntimeError):
         numba.njit(lambda: 1, cache=True)
-    assert word_lattice._compiled(lambda: 1)() == 1
+    assert compiled(lambda: 1)() == 1
 
 
 @pytest.mark.parametrize("samples", [441, 500, 30_000])
 @pytest.mark.parametrize("size", [320, 441, 882])
-def test_spectra_are_those_of_each_frame(samples, size):
+def test_bands_and_periods_are_those_of_each_frame(samples, size):
     audio = np.random.default_rng(0).normal(0.2, 0.1, samples).astype(np.float32)
     audio[7] = np.nan
     centres = np.arange(size / 4, samples, size / 2).astype(int)
     frames = audio.take(centres[:, None] + np.arange(size) - size // 2, mode="clip")
     frames = np.nan_to_num(frames)
     frames -= frames.mean(axis=1, keepdims=True)
-    expected = np.abs(np.fft.rfft(frames * np.hanning(size)))[:, :320]
-    found = letter_sounds._spectra(audio, centres, size)
-    np.testing.assert_allclose(found[:, : expected.shape[1]], expected, atol=1e-4)
+    bins = np.abs(np.fft.rfft(frames * np.hanning(size)))
+    edges = [4, 12, 24, 40, 64, 100, 144, 320]
+    bands = [(bins[:, low:high] ** 2).sum(axis=1) for low, high in pairwise(edges)]
+    correlation = np.fft.irfft(np.pad(bins[:, 3:81], ((0, 0), (3, 0))))
+    periodic = correlation[:, 10:57].max(axis=1) / correlation[:, 0]
+    found = spectra.measure_frames(audio, centres, size)
+    np.testing.assert_allclose(found[:7], 10 * np.log10(bands), atol=1e-3)
+    np.testing.assert_allclose(found[7], periodic, atol=1e-4)
 
 
 @pytest.mark.parametrize("frames", [1, 2, 9, 10, 101])

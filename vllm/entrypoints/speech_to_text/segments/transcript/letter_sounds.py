@@ -7,14 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 import regex as re
-from numpy.lib.stride_tricks import sliding_window_view
 
 from vllm.utils.import_utils import PlaceholderModule
 
 try:
-    from scipy import fft, ndimage
+    from scipy import ndimage
 except ImportError:
-    fft = PlaceholderModule("scipy").placeholder_attr("fft")
     ndimage = PlaceholderModule("scipy").placeholder_attr("ndimage")
 
 FRAME_S = 0.02
@@ -51,21 +49,12 @@ _WEIGHTS = np.array([
 ])
 # fmt: on
 
-# A frame's spectrum has a bin for every 25 Hz, and is used up to 8 kHz.
-_BINS = 320
-_BANDS = np.array([100, 300, 600, 1000, 1600, 2500, 3600]) // 25
-_HARMONICS = slice(3, 81)
-# The periods of a voice, from 400 to 70 Hz, in samples at 4 kHz.
-_PERIODS = slice(10, 57)
 _RANGE_DB = 50
 # The log odds of a loud frame as the sound that a tag names.
 _TAGGED = 0.08
 # Added to the log odds of any letter in a pause that is beyond doubt.
 _IN_SURE_PAUSE = -2.0
 _BLOCK_FRAMES = 1000
-# The samples of this many frames stay in a core's cache.
-_CACHED_FRAMES = 64
-_LOUDEST = 1e6
 
 
 @lru_cache(4096)
@@ -78,48 +67,6 @@ def letter_kinds(word: str) -> list[int]:
     """One kind for each stretch of the word that takes about as long as a letter."""
     chars = unicodedata.normalize("NFC", word.lower())
     return [kind for char in chars for kind in _kinds_of(char)]
-
-
-@lru_cache(16)
-def _taper(size: int) -> np.ndarray:
-    return np.hanning(size).astype(np.float32)
-
-
-def _spectra(audio: np.ndarray, centres: np.ndarray, size: int) -> np.ndarray:
-    """The magnitudes of `size` samples around each centre: [frames, _BINS]."""
-    first, stop = centres[0] - size // 2, centres[-1] - size // 2 + size
-    # The first and the last sample go on beyond the ends.
-    before = np.full(max(0, -first), audio[0])
-    after = np.full(max(0, stop - len(audio)), audio[-1])
-    part = np.concatenate([before, audio[max(0, first) : stop], after], dtype="f4")
-    if not -_LOUDEST <= part.min() <= part.max() <= _LOUDEST:
-        part = np.nan_to_num(part, posinf=0, neginf=0).clip(-_LOUDEST, _LOUDEST)
-    frames, starts = sliding_window_view(part, size), centres - centres[0]
-    spectra = np.zeros((len(centres), _BINS), np.float32)
-    for at in range(0, len(centres), _CACHED_FRAMES):
-        samples = frames[starts[at : at + _CACHED_FRAMES]]
-        samples -= np.einsum("ij->i", samples)[:, None] / size
-        samples *= _taper(size)
-        bins = fft.rfft(samples)[:, :_BINS]
-        np.abs(bins, out=spectra[at : at + len(bins), : bins.shape[1]])
-    spectra += 1e-6
-    return spectra
-
-
-def _measure(spectra: np.ndarray) -> np.ndarray:
-    """For each frame: its bands in decibels, how periodic it is, and how steady."""
-    bands = 10 * np.log10(np.add.reduceat(spectra**2, _BANDS, axis=1))
-
-    low = spectra[:, : _HARMONICS.stop].copy()
-    low[:, : _HARMONICS.start] = 0
-    correlation = fft.irfft(low)
-    periodic = correlation[:, _PERIODS].max(axis=1) / correlation[:, 0]
-    # An instrument holds its harmonics for longer than a voice does.
-    comb = np.log(spectra[:, _HARMONICS])
-    comb -= ndimage.uniform_filter1d(comb, 9)
-    comb /= np.sqrt(np.einsum("ij,ij->i", comb, comb))[:, None] + 1e-3
-    ring = comb.take(np.arange(-4, len(comb) + 4), axis=0, mode="wrap")
-    return np.vstack([bands.T, periodic, np.einsum("ij,ij->i", ring[:-8], ring[8:])])
 
 
 def _top(ordered: np.ndarray) -> np.ndarray:
@@ -185,13 +132,15 @@ def _sure_pause(bands: np.ndarray) -> np.ndarray:
 def describe_frames(audio: np.ndarray, sample_rate: int) -> np.ndarray:
     """A row for each column of `_WEIGHTS`, and last how surely each frame is a pause.
     Audio in which nothing changes gives no frames."""
+    from .spectra import measure_frames
+
     hop = FRAME_S * sample_rate
     centres = ((np.arange(int(len(audio) / hop + 1e-6)) + 0.5) * hop).astype(int)
     if not len(centres) or audio.min() == audio.max():
         return np.empty((_WEIGHTS.shape[1] + 1, 0))
     blocks = np.array_split(centres, 1 + len(centres) // _BLOCK_FRAMES)
     size = round(2 * hop)
-    measured = np.hstack([_measure(_spectra(audio, block, size)) for block in blocks])
+    measured = np.hstack([measure_frames(audio, block, size) for block in blocks])
     bands = measured[:-2]
     return np.vstack([_describe(bands, *measured[-2:]), _sure_pause(bands)])
 

@@ -6,13 +6,12 @@ They move weights, one for each edge between frames, over a letter or a pause: f
 in time, or with `back` from its end to its start.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import ndimage
 
+from .compiled import compiled
 from .letter_sounds import GAP
 
 # The rows of `frame_odds` that follow the kinds of letter.
@@ -52,14 +51,7 @@ def length_odds(pace: float) -> np.ndarray:
     return np.cumprod([np.exp(-pace), *ratios])
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    try:
-        return njit(function, nogil=True, cache=True)
-    except RuntimeError:  # No folder can be written, as in a read-only container.
-        return njit(function, nogil=True)
-
-
-@_compiled
+@compiled
 def cross_letter(
     weights: np.ndarray, odds: np.ndarray, lengths: np.ndarray, back: bool
 ) -> np.ndarray:
@@ -77,7 +69,7 @@ def cross_letter(
     return moved
 
 
-@_compiled
+@compiled
 def cross_pause(weights: np.ndarray, odds: np.ndarray, back: bool) -> np.ndarray:
     """Any length is as likely, so this is a running sum."""
     size, total = len(weights), 0.0
@@ -88,7 +80,7 @@ def cross_pause(weights: np.ndarray, odds: np.ndarray, back: bool) -> np.ndarray
     return moved
 
 
-@_compiled
+@compiled
 def rescale(weights: np.ndarray, back: bool) -> float:
     """Divide by the peak in place, and return its log."""
     top, peak = 0, 0.0
@@ -102,7 +94,7 @@ def rescale(weights: np.ndarray, back: bool) -> float:
     return np.log(peak)
 
 
-@_compiled
+@compiled
 def _cross_word(
     weights: np.ndarray,
     text: Text,
@@ -129,7 +121,7 @@ def _cross_word(
     return weights, scale + rescale(weights, back)
 
 
-@_compiled
+@compiled
 def _median(forward: np.ndarray, backward: np.ndarray) -> int:
     total = before = 0.0
     for at in range(len(forward)):
@@ -141,7 +133,7 @@ def _median(forward: np.ndarray, backward: np.ndarray) -> int:
     return at
 
 
-@_compiled
+@compiled
 def _edge(text: Text, word: int, odds: np.ndarray, back: bool) -> np.ndarray:
     """The weights at the outer side of the first word, or of the last."""
     weights = np.zeros(odds.shape[1] - 1)
@@ -150,7 +142,7 @@ def _edge(text: Text, word: int, odds: np.ndarray, back: bool) -> np.ndarray:
     return weights if is_tag else cross_pause(weights, odds[PAUSE], back)
 
 
-@_compiled
+@compiled
 def fit(text: Text, odds: np.ndarray, lengths: np.ndarray, is_last: bool) -> np.ndarray:
     """The frames of all words, or else of as many as fill the frames: [words, 2]."""
     # As variables, these do not make Numba compile each function once for each.

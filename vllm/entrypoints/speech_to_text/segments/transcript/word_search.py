@@ -68,7 +68,6 @@ def _find_next(
 ) -> np.ndarray:
     """The frames of the first of `words`, from frame `first` on. A long segment is
     searched a part at a time, and the end of each part is left to the next."""
-    # Numba is slow to import, and many processes never time a word.
     from .word_lattice import Text, fit, frame_odds, length_odds
 
     letters = np.cumsum([len(word.kinds) for word in words])
