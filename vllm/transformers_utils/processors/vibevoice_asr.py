@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 # Context kept for the prompt's text, which is 61 tokens with no hotwords.
 _TEXT_TOKENS = 128
-_BLOCK_SAMPLES = 2**20
 
 
 @lru_cache
@@ -83,9 +82,8 @@ class VibeVoiceAsrAudioProcessor:
 
         gain = 1.0
         if self.normalize_audio:
-            # In float64, where an hour's sum keeps its digits; a block at a time.
-            blocks = np.array_split(audio, 1 + len(audio) // _BLOCK_SAMPLES)
-            energy = sum(np.square(block, dtype=np.float64).sum() for block in blocks)
+            # In float64, where an hour's sum keeps its digits. This makes no copy.
+            energy = np.einsum("i,i", audio, audio, dtype=np.float64)
             rms = math.sqrt(energy / len(audio))
             gain = 10 ** (self.target_dB_FS / 20) / (rms + self.eps)
             if gain * peak > 1:
