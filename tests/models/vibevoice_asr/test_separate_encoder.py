@@ -11,7 +11,7 @@ from .audio import RATE, encode, sound, user
 from .server import SMALL, encoder_cache_flag, serve
 from .test_parity import chat, largest_error
 
-FLAGS = [*SMALL, "--dtype=float32", "--max-model-len=1024"]
+FLAGS = [*SMALL, "--dtype=float32", "--max-model-len=2048"]
 
 
 @pytest.mark.slow_test
