@@ -5,11 +5,13 @@
 import io
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import httpx
 import jiwer
 import numpy as np
+import psutil
 import pysubs2
 import pytest
 import regex as re
@@ -149,6 +151,23 @@ def test_a_job_keeps_the_detected_language(whisper_server, sentences):
 def test_a_plain_request_past_the_stock_limit_is_transcribed(whisper_server, sentences):
     samples = np.concatenate([np.zeros(610 * RATE, np.float32), sentences])
     assert "journalist" in answer(whisper_server, samples)["text"]
+
+
+def test_a_file_that_crashes_a_worker_is_not_left_to_vllm(whisper_server, sentences):
+    samples = np.concatenate([sentences, np.zeros(35 * RATE, np.float32)])
+    answer(whisper_server, samples, max_completion_tokens=1)
+    children = psutil.Process(whisper_server.process.pid).children()
+    workers = [child for child in children if "worker_main" in str(child.cmdline())]
+    for worker in workers:
+        worker.suspend()
+    with ThreadPoolExecutor() as pool:
+        request = pool.submit(post, whisper_server, samples)
+        assert not wait([request], timeout=5).done
+        for worker in workers:
+            worker.kill()
+    assert request.result().status_code == 400
+    assert "The decoder stopped" in request.result().json()["error"]["message"]
+    assert whisper_server.is_healthy()
 
 
 @pytest.mark.parametrize(

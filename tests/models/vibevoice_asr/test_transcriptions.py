@@ -512,6 +512,20 @@ def test_an_hour_of_wav_is_one_pass_with_no_settings(server, tmp_path):
     assert 27450 < done.usage.input_tokens < 27450 + 128
 
 
+def test_a_large_upload_is_decoded_by_a_worker_that_is_replaced_if_it_dies(server):
+    def workers():
+        children = psutil.Process(server.process.pid).children()
+        return [c for c in children if "worker_main" in " ".join(c.cmdline())]
+
+    assert stream(server, file=MINUTE)[-1].text == TEXT
+    assert workers()
+    for worker in workers():
+        worker.kill()
+        while worker.status() != "zombie":
+            time.sleep(0.01)
+    assert stream(server, file=MINUTE)[-1].text == TEXT
+
+
 def compressed(minutes):
     return save(np.zeros(60 * 8000), 8000, "adts", "aac", to_rate=8000) * minutes
 

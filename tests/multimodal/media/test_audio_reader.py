@@ -20,6 +20,7 @@ from vllm.multimodal.media.audio_stream import AudioReadCancelledError, AudioRea
 from vllm.multimodal.media.audio_stream.channels import mix_to_rows
 from vllm.multimodal.media.audio_stream.clock import Piece, place
 from vllm.multimodal.media.audio_stream.file import FileRange
+from vllm.multimodal.media.audio_stream.packets import Demuxer
 
 from .audio_files import KINDS, record, save
 
@@ -191,6 +192,62 @@ def test_timestamps_past_the_stated_length_are_not_believed(name):
     assert_reads(data[:at] + struct.pack(">d", 6000) + data[at + 8 :], 1, 5)
 
 
+@pytest.mark.parametrize("video_s", [0, 60])
+def test_mp4_is_measured_without_demuxing_all_of_it(video_s, monkeypatch):
+    data = write("mp4", beeps(1, seconds=60), video_s=video_s)
+    read, sizes = FileRange.read, []
+
+    def counted_read(*args):
+        sizes.append(len(piece := read(*args)))
+        return piece
+
+    monkeypatch.setattr(FileRange, "read", counted_read)
+    assert open_reader(data).measure() == pytest.approx(60, abs=0.1)
+    assert sum(sizes) < len(data) / 2
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_mp3_is_measured_without_each_packet_in_python(copies, monkeypatch):
+    data = write("mp3", beeps(1, seconds=60))
+    data += data[data.index(b"\xff\xf3", 1000) :] * (copies - 1)
+    read, sizes = Demuxer._read, []
+
+    def counted_read(*args):
+        for packet in read(*args):
+            sizes.append(packet.size)
+            yield packet
+
+    decoded = sum(block.size for block in open_reader(data).blocks()) / RATE
+    monkeypatch.setattr(Demuxer, "_read", counted_read)
+    assert open_reader(data).measure() == pytest.approx(decoded, abs=0.1)
+    assert sum(sizes) < len(data) / 10
+
+
+def test_pages_that_a_capture_has_twice_are_measured_twice():
+    data = write("ogg", beeps(1, seconds=20))
+    cut = data.index(b"OggS", len(data) // 2)
+    audio, _ = read(data + data[cut:])
+    assert audio.shape[1] > 28 * RATE
+
+
+@pytest.mark.parametrize("is_reserved", [False, True])
+def test_half_of_an_mp4_measures_half_of_its_index(tmp_path, is_reserved):
+    with (
+        av.open(io.BytesIO(write("mp4", beeps(1, seconds=60)))) as source,
+        av.open(
+            path := tmp_path / "a.mp4", "w", options={"movflags": "faststart"}
+        ) as f,
+    ):
+        stream = f.add_stream_from_template(source.streams[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.stream = stream
+            f.mux(packet)
+    half = path.read_bytes()[: path.stat().st_size // 2]
+    # A download that breaks off may have reserved the rest, which is then zeros.
+    seconds = open_reader(half + bytes(len(half) * is_reserved)).measure()
+    assert 29 < seconds < 40
+
+
 def test_hole_is_refused_before_it_costs_memory():
     data = write("webm", retime=lambda time: time + 4000 * (time > 3))
     with pytest.raises(OverflowError):
@@ -310,6 +367,12 @@ def test_digital_silence_at_the_end_is_not_padding(format, piped):
 @pytest.mark.parametrize("name", ["wav", "flac", "mp4", "ogg"])
 def test_inverted_channel_does_not_cancel_the_other(name):
     assert_reads(write(name, [beeps(1, 5), -beeps(1, 5)]), 1, 5)
+
+
+@pytest.mark.parametrize("gains", [(2, -1), (1, -2), (0, 2, -1), (0, 1, -2)])
+def test_voice_keeps_its_sign_whichever_channel_is_louder(gains):
+    (mixed,) = mix_to_rows(np.outer(gains, beeps(1)).astype(np.float32), 1)
+    np.testing.assert_allclose(mixed, beeps(1) * 3 / len(gains), atol=1e-6)
 
 
 def test_inverted_channel_gives_the_samples_of_the_first():

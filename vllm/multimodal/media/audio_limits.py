@@ -20,7 +20,7 @@ from vllm.logger import init_logger
 from vllm.utils.mem_constants import MiB_bytes
 
 from .audio import AudioMediaIO
-from .audio_stream import AudioReader, AudioSource, read_mono
+from .audio_stream import AudioReader, AudioSource, AudioWorkers, read_mono
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig
@@ -126,6 +126,7 @@ class AudioLimits:
         track: int | None = None,
         multichannel: bool = False,
         cancelled: threading.Event | None = None,
+        workers: AudioWorkers | None = None,
     ) -> AudioReader:
         """A reader of the model's samples. Every route gets them from one.
 
@@ -135,6 +136,7 @@ class AudioLimits:
             track: Counts audio tracks from 0. None is the one that a player picks.
             multichannel: Whether each channel gets a row of its own.
             cancelled: Once set, the reader raises `AudioReadCancelledError`.
+            workers: The processes that decode a large file.
 
         """
         limit, setting = self.longest()
@@ -146,11 +148,8 @@ class AudioLimits:
             track,
             multichannel,
             cancelled,
+            workers,
         )
-
-    def measure(self, source: AudioSource, filename: str | None = None) -> float:
-        """About the duration. Refuses a long recording before it costs memory."""
-        return self.open(source, filename=filename).measure()
 
     def decode(self, source: AudioSource) -> np.ndarray:
         """The whole recording in mono."""

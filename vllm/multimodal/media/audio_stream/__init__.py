@@ -12,6 +12,7 @@ from .loading import AudioTooLongError, load_audio_stream, measure_audio, read_m
 from .reader import AudioReader
 from .track import UnreadableAudioError
 from .warnings import AudioWarning
+from .workers import AudioWorkers, DecoderCrashedError
 
 __all__ = [
     "AudioReadCancelledError",
@@ -19,6 +20,8 @@ __all__ = [
     "AudioSource",
     "AudioTooLongError",
     "AudioWarning",
+    "AudioWorkers",
+    "DecoderCrashedError",
     "UnreadableAudioError",
     "load_audio_stream",
     "measure_audio",

@@ -4,10 +4,11 @@
 
 import io
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import BinaryIO
+from typing import BinaryIO, Generic, TypeVar
 
 from vllm.utils.import_utils import PlaceholderModule
 
@@ -20,6 +21,8 @@ except ImportError:
     av = PlaceholderModule("av")  # type: ignore[assignment]
 
 AudioSource = BinaryIO | Path | str
+
+_T = TypeVar("_T")
 
 # Telephone formats with no header: extensions, FFmpeg's name, and the rate.
 _HEADERLESS = {
@@ -94,6 +97,24 @@ def open_tracks(
                 yield None
         if first_error and not has_track:
             raise first_error
+
+
+@dataclass(frozen=True)
+class Reading(Generic[_T]):
+    """One pass over a file's tracks. It can be pickled, and so can what it yields."""
+
+    read: Callable[[Iterator[Track | None]], Iterator[_T]]
+    track: int | None
+    filename: str | None
+
+    def run(
+        self, source: AudioSource, cancelled: threading.Event | None = None
+    ) -> Generator[_T, None, None]:
+        tracks = open_tracks(
+            source, number=self.track, filename=self.filename, cancelled=cancelled
+        )
+        with closing(tracks):
+            yield from self.read(tracks)
 
 
 def decode_frames(

@@ -4,6 +4,8 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from vllm.utils.import_utils import PlaceholderModule
@@ -30,11 +32,31 @@ _FRAMING_BYTES = {
     "asf": 2048,
     "aac": 0,
 }
+# An MP4 has an index of its packets' times. In an MP3, FFmpeg counts the frames as it
+# seeks, which is faster than Python, but meanwhile no limit is checked. An Ogg file is
+# left out, as its last timestamp misses the pages that a capture has twice.
+_MOST_SKIPPED_S = {"mov,mp4,m4a,3gp,3g2,mj2": math.inf, "mp3": 4 * 3600}
+_NEAR_END_S = 0.25
 _MIN_MP3_SKIP_BYTES = 512
 _MAX_MP3_FRAME_BYTES = 2881
 _MAX_FLAC_BYTES_PER_SAMPLE = 4 * 8
 # Zeros that may belong to the last packet.
 _KEPT_PADDING_BYTES = 2**16
+RUN_PACKETS = 16
+
+
+@dataclass(slots=True)
+class Run:
+    """Packets of one stream that follow each other, in the file and in time.
+
+    A corrupt packet is alone in its run, and so is one that has no timestamp.
+    """
+
+    packets: list["av.Packet"]
+    after_skip: bool
+    """Bytes were skipped before it."""
+    ticks: int
+    """Its duration, in its stream's time base."""
 
 
 def _flac_size(packet: "av.Packet") -> int:
@@ -55,8 +77,27 @@ class Demuxer:
             if stream.disposition & av.stream.Disposition.attached_pic
         }
 
-    def packets(self, silence_bytes: int) -> Iterator[tuple["av.Packet", bool]]:
-        """Those of all streams, each with whether bytes were skipped before it.
+    def skip_to_end(self, stream: "av.AudioStream") -> bool:
+        """Go to the stated end, if a packet is really there and its timestamp tells how
+        much was skipped. A cut-off file lacks that packet."""
+        if self._format not in _MOST_SKIPPED_S or not (tick := stream.time_base):
+            return False
+        start, most = stream.start_time or 0, _MOST_SKIPPED_S[self._format] / tick
+        end = start + int(min(stream.duration or 0, most))
+        has_end = False
+        with self._without_padding():
+            with suppress(av.FFmpegError):
+                self._container.seek(end, stream=stream)
+                last = next(self._container.demux(stream))
+                if last.pos is not None and last.pts is not None:
+                    is_near = (end - last.pts) * tick < _NEAR_END_S
+                    has_end = is_near and last.pos < self._file.size_without_padding()
+            with suppress(av.FFmpegError):
+                self._container.seek(end if has_end else start, stream=stream)
+        return has_end
+
+    def runs(self, silence_bytes: int) -> Iterator[Run]:
+        """The packets of all streams.
 
         Of the zeros that end the file, at most `silence_bytes` are audio.
         """
@@ -64,8 +105,10 @@ class Demuxer:
         is_mp3, is_flac = self._format == "mp3", self._format == "flac"
         # The last known position, and where the packets since then end.
         position, end, tag_end = None, 0, 0
+        # The stream and the timestamp of a packet that could join the run.
+        run, run_index, due = None, -1, None
         for packet in self._read(silence_bytes):
-            if self.cover_art and packet.stream_index in self.cover_art:
+            if (index := packet.stream_index) in self.cover_art:
                 extent.picture_bytes += packet.size
                 continue
             skipped = False
@@ -92,7 +135,22 @@ class Demuxer:
                     if tag_end and position < tag_end + _MAX_MP3_FRAME_BYTES:
                         continue
                     skipped = len(data) > _MIN_MP3_SKIP_BYTES and any(data)
-            yield packet, skipped
+
+            pts, ticks = packet.pts, packet.duration or 0
+            if packet.is_corrupt or ticks <= 0:
+                pts = None
+            goes_on = pts is not None and pts == due and index == run_index
+            if run and goes_on and not skipped and len(run.packets) < RUN_PACKETS:
+                run.packets.append(packet)
+                run.ticks += ticks
+            else:
+                if run:
+                    self._file.check()
+                    yield run
+                run, run_index = Run([packet], skipped, max(0, ticks)), index
+            due = None if pts is None else pts + ticks
+        if run:
+            yield run
 
     def _is_tag_at(self, position: int) -> bool:
         """FFmpeg passes over the tags between joined AAC files."""
@@ -110,24 +168,28 @@ class Demuxer:
         return end if end <= self._file.size else 0
 
     def _read(self, silence_bytes: int) -> Iterator["av.Packet"]:
+        failed_at = -1
+        with self._without_padding(silence_bytes):
+            while True:
+                try:
+                    for packet in self._container.demux():
+                        if packet.size:
+                            yield packet
+                        elif packet.pos is None and packet.pts is None:
+                            break  # PyAV's marker for the end.
+                    break
+                except av.FFmpegError:
+                    # Demuxers give up after some bad bytes, and go on if asked again.
+                    if self._file.tell() <= failed_at:
+                        break
+                    failed_at = self._file.tell()
+
+    @contextmanager
+    def _without_padding(self, silence_bytes: int = 0) -> Iterator[None]:
+        """FFmpeg would search all of the padding for another packet."""
         file, size = self._file, self._file.size
-        # FFmpeg would search all of the padding for another packet.
         kept = silence_bytes + _KEPT_PADDING_BYTES
         file.size = min(size, file.size_without_padding() + kept)
-        failed_at = -1
-        while True:
-            try:
-                for packet in self._container.demux():
-                    file.check()
-                    if packet.size:
-                        yield packet
-                    elif packet.pos is None and packet.pts is None:
-                        break  # PyAV's marker for the end.
-                break
-            except av.FFmpegError:
-                # Demuxers give up after some bad bytes, and go on if asked again.
-                if file.tell() <= failed_at:
-                    break
-                failed_at = file.tell()
+        yield
         file.size = size
         file.check()

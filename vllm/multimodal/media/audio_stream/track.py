@@ -3,22 +3,23 @@
 """Decodes one audio track of a container, past any damage.
 
 An hour has up to 180,000 packets, and FFmpeg decodes each in microseconds. So the loops
-here do little for an ordinary packet, and join such packets into pieces of seconds.
+here take ordinary packets in runs, and join the runs into pieces of seconds.
 """
 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 from vllm.exceptions import VLLMValidationError
 from vllm.utils.import_utils import PlaceholderModule
 
-from .channels import SILENT_PEAK, to_samples
+from .channels import is_silent, to_samples
 from .clock import Piece
 from .ending import _is_length_guessed, is_cut_off, stated_duration, unread_bytes
 from .file import FileRange
-from .packets import TAGS, Demuxer
+from .packets import RUN_PACKETS, TAGS, Demuxer, Run
 
 try:
     import av
@@ -37,7 +38,6 @@ _SKIP_REACH_S = 2.5
 _MIN_DAMAGED_END_S = 0.5
 # In these, each packet states its own rate and channels.
 _FORMATS_THAT_MAY_CHANGE = ("aac", "ac3", "eac3", "mp3", "mpeg", "mpegts")
-_SAMPLE_EVERY = 16
 # A piece ends once it has this many seconds or samples.
 _PIECE_S, _PIECE_SAMPLES = 2.0, 2**16
 # It also ends at a timestamp that is further off than Matroska's rounding explains.
@@ -88,6 +88,7 @@ class Track:
         self._file = file
         self._container = container
         self._stream = _choose(container, number)
+        self._codec = self._stream.codec_context
         self._demuxer = Demuxer(file, container)
         self._format = container.format.name
         self._other_tracks = {
@@ -151,23 +152,29 @@ class Track:
         """
         tick, end = float(self._stream.time_base or 0), 0.0
         first_rate, scale = 0, 1.0
-        is_aac = self._stream.codec_context.name == "aac"
+        is_aac = self._codec.name == "aac"
         may_change = self._format in _FORMATS_THAT_MAY_CHANGE
         is_watched = may_change and (is_aac or watch_channels)
-        piece = None
-        for count, packet in enumerate(self._own_packets(listen=False)):
+        piece, unwatched = None, 0
+        if not watch_channels and self._demuxer.skip_to_end(self._stream):
+            # FFmpeg makes an MP3's timestamps by counting, so they can be used here.
+            self._has_timestamps = True
+            # The clock takes the skipped packets for a hole that begins here.
+            yield Piece(float(self._stream.start_time or 0) * tick, 0.0)
+        for run in self._own_runs(listen=False):
             frame = None
-            if not first_rate or (is_watched and count % _SAMPLE_EVERY == 0):
-                frame = next(filter(_has_samples, self._decode(packet)), None)
+            if not first_rate or (is_watched and unwatched >= RUN_PACKETS):
+                frames = chain.from_iterable(map(self._decode, run.packets))
+                frame, unwatched = next(filter(_has_samples, frames), None), 0
+            unwatched += len(run.packets)
             if frame is not None:
                 first_rate = first_rate or frame.rate
                 if is_aac:
                     # FFmpeg times all of its packets by the first rate.
                     scale = first_rate / frame.rate
-            if self._has_timestamps and (pts := packet.pts) is not None:
+            if self._has_timestamps and (pts := run.packets[0].pts) is not None:
                 end = pts * tick + self._shift
-            ticks = packet.duration or 0
-            seconds = ticks * tick * scale if ticks > 0 else 0.0
+            seconds = run.ticks * tick * scale
             if piece and frame is None and _goes_on(piece, end):
                 piece.seconds += seconds
             else:
@@ -199,7 +206,8 @@ class Track:
                 piece, fifo = None, av.AudioFifo()
                 fifo.write(frame)
             if not piece:
-                after_skip = time < self._after_skip_until
+                # FLAC numbers its frames, so it has no hole but by damage.
+                after_skip = time < self._after_skip_until or self._format == "flac"
                 piece = Piece(time, 0.0, None, after_damage, after_skip)
             piece.seconds += frame.samples / frame.rate
         if piece:
@@ -213,7 +221,8 @@ class Track:
     def _timed_frames(self) -> Iterator[tuple["av.AudioFrame", float, bool]]:
         """Each frame, its timestamp, and whether what came before it was lost."""
         tick, end = float(self._stream.time_base or 0), 0.0
-        for packet in self._own_packets(listen=True):
+        runs = self._own_runs(listen=True)
+        for packet in chain.from_iterable(run.packets for run in runs):
             for frame in self._decode(packet):
                 if not (samples := frame.samples) or (rate := frame.rate) <= 0:
                     continue
@@ -231,7 +240,7 @@ class Track:
 
     def _decode(self, packet: "av.Packet | None") -> list["av.AudioFrame"]:
         try:
-            return self._stream.decode(packet)
+            return self._codec.decode(packet)
         except av.FFmpegError as error:
             data = b"" if packet is None else bytes(packet)
             is_filler = data.lstrip(b"\0").startswith(TAGS) or not any(data)
@@ -247,19 +256,17 @@ class Track:
             for frame in [] if has_sound else packet.decode():
                 assert isinstance(frame, av.AudioFrame)
                 self._listening_left_s -= frame.samples / max(1, frame.rate)
-                has_sound |= abs(to_samples([frame])).max(initial=0) > SILENT_PEAK
+                has_sound |= not is_silent(to_samples([frame]))
         if has_sound:
             number = self._other_tracks.pop(packet.stream_index)
             self.other_tracks_with_sound.append(number)
 
     def _silence_bytes(self) -> int:
         """How many zeros may be audio. Only PCM stores silence that way."""
-        codec = self._stream.codec_context
-        if "pcm" not in codec.name:
+        if "pcm" not in self._codec.name:
             return 0
-        return (
-            int(self.stated_duration_s * (codec.bit_rate or 0) / 8) or self._file.size
-        )
+        stated = self.stated_duration_s * (self._codec.bit_rate or 0) / 8
+        return int(stated) or self._file.size
 
     def _latest_timestamp(self) -> float:
         """Any later one contradicts the length that the file's header states."""
@@ -277,56 +284,56 @@ class Track:
     def _is_misnumbered(self, packet: "av.Packet") -> bool:
         """Early FLAC encoders did not flag blocks of several sizes, so FFmpeg takes
         the number of a block's first sample for the number of the block."""
-        sizes = self._stream.codec_context.extradata or b""
+        sizes = self._codec.extradata or b""
         return sizes[:2] != sizes[2:4] and not bytes(packet).startswith(b"\xff\xf9")
 
-    def _own_packets(self, listen: bool) -> Iterator["av.Packet"]:
+    def _own_runs(self, listen: bool) -> Iterator[Run]:
         """Notes what the other streams and the skipped bytes say of this track."""
         own, extent = self._stream.index, self._demuxer.extent
         ticks = [float(stream.time_base or 0) for stream in self._container.streams]
         latest = self._latest_timestamp()
         is_flac, is_broadcast = self._format == "flac", self._format in _BROADCASTS
-        # For each stream, its last timestamp, and since when it has had no jump.
-        times = {} if self.origin is None else {own: self.origin}
+        # For each stream, where its last run ended, and since when it has had no jump.
+        ends = {} if self.origin is None else {own: self.origin}
         steady_since: dict[int, float] = {}
         is_first, skipped = True, False
 
-        for packet, is_after_skip in self._demuxer.packets(self._silence_bytes()):
-            index, skipped = packet.stream_index, skipped or is_after_skip
-            pts, tick = packet.pts, ticks[index]
-            time = times.get(index, 0.0) if pts is None else pts * tick
+        for run in self._demuxer.runs(self._silence_bytes()):
+            first, skipped = run.packets[0], skipped or run.after_skip
+            index, pts = first.stream_index, first.pts
+            time = ends.get(index, 0.0) if pts is None else pts * ticks[index]
             if index == own and (
-                (is_flac and self._is_misnumbered(packet))
+                (is_flac and self._is_misnumbered(first))
                 or (time > latest and not self._is_length_guessed())
             ):
-                packet.pts = packet.dts = None
+                for packet in run.packets:
+                    packet.pts = packet.dts = None
                 time = extent.seconds
-            step, times[index] = time - times.get(index, time), time
-            seconds = (packet.duration or 0) * tick
-            if time + seconds > extent.seconds:
-                extent.seconds = time + seconds
+            jump = time - ends.get(index, time)
+            ends[index] = end = time + run.ticks * ticks[index]
+            if end > extent.seconds:
+                extent.seconds = end
             if index != own:
-                if abs(step) > _MAX_BROADCAST_JUMP_S or index not in steady_since:
+                if abs(jump) > _MAX_BROADCAST_JUMP_S or index not in steady_since:
                     steady_since[index] = time
-                if listen and index in self._other_tracks:
-                    self._listen(packet)
+                for packet in run.packets if listen else ():
+                    if index in self._other_tracks:
+                        self._listen(packet)
                 continue
 
-            if is_broadcast and step > _MAX_BROADCAST_JUMP_S:
+            if is_broadcast and jump > _MAX_BROADCAST_JUMP_S:
                 # It is a hole if another stream played on through most of it.
                 played = [
-                    min(times[other], time) - max(since, time - step)
+                    min(ends[other], time) - max(since, time - jump)
                     for other, since in steady_since.items()
                 ]
-                if max(played, default=0) < step / 2:
-                    self._shift += seconds - step
-            # FLAC numbers its frames, so it has no hole but by damage.
-            is_corrupt = packet.is_corrupt
-            if not is_first and (skipped or is_corrupt or is_flac):
+                if max(played, default=0) < jump / 2:
+                    self._shift -= jump
+            if not is_first and (skipped or first.is_corrupt):
                 self._after_skip_until = time + self._shift + _SKIP_REACH_S
             if skipped and not self._has_timestamps:
                 self._after_damage = True
             # A WAV file that states no length always ends in a short packet.
-            self._lacks_last_bytes = is_corrupt and self._format != "wav"
+            self._lacks_last_bytes = first.is_corrupt and self._format != "wav"
             is_first = skipped = False
-            yield packet
+            yield run

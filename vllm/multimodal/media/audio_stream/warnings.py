@@ -16,15 +16,10 @@ class WarningList:
 
     items: list[AudioWarning] = field(default_factory=list)
 
-    def add(
-        self,
-        code: str,
-        message: str,
-        start: float | None = None,
-        end: float | None = None,
-    ) -> None:
-        start, end = (time and round(time, 3) for time in (start, end))
-        warning = AudioWarning(code, message, start, end)
+    def add(self, warning: AudioWarning) -> None:
+        code, message = warning.code, warning.message
+        start, end = (time and round(time, 3) for time in (warning.start, warning.end))
+        warning = replace(warning, start=start, end=end)
         alike = [i for i, item in enumerate(self.items) if item.code == code]
         if alike and start is not None:
             last = self.items[alike[-1]]

@@ -6,7 +6,9 @@ import io
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
+import soundfile
 from fastapi import UploadFile
 
 from vllm.entrypoints.speech_to_text.segments.audio.recording import (
@@ -29,6 +31,7 @@ from vllm.entrypoints.speech_to_text.segments.transcript.segment import Segment
 from vllm.entrypoints.speech_to_text.transcription.protocol import TranscriptionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_limits import AudioLimits, OperatorLimits
+from vllm.multimodal.media.audio_stream import AudioWorkers
 from vllm.sampling_params import SamplingParams
 
 pytestmark = pytest.mark.skip_global_cleanup
@@ -124,3 +127,24 @@ def test_an_array_is_limited_by_its_length_and_not_by_its_size():
 async def test_a_model_without_an_adapter_refuses_what_it_would_ignore(field):
     with pytest.raises(VLLMValidationError, match=f"does not take {next(iter(field))}"):
         await _WithoutAdapter._check_model(SimpleNamespace(), request(**field))
+
+
+def test_a_decoders_crash_leaves_the_windows_before_it_and_a_gap(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", np.full(300 * 16000, 0.5), 16000)
+    limits = AudioLimits(16000, 300, "the test", 99, OperatorLimits())
+    result, before = TranscriptionResult(), set(psutil.Process().children())
+    with path.open("rb") as file:
+        recording = Recording(
+            file, None, limits, RecordingOptions(), result, AudioWorkers()
+        )
+        recording.measure()
+        recording.cut(30, 30)
+        windows = recording.next_windows()
+        (worker,) = set(psutil.Process().children()) - before
+        worker.kill()
+        while not recording.finished:
+            windows += recording.next_windows()
+    (warning,) = result.warnings
+    assert (warning.code, result.finish_reason) == ("not_read", "length")
+    assert 30 < warning.start == windows[-1].end < 300
+    assert "The decoder stopped" in warning.message

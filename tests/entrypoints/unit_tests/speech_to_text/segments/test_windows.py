@@ -34,7 +34,7 @@ def talk(seconds, rng):
     return audio
 
 
-def cut(audio, window_s, one_pass_s):
+def cut(audio, window_s, one_pass_s, expected_s=0):
     read = []
 
     def blocks():
@@ -42,9 +42,19 @@ def cut(audio, window_s, one_pass_s):
             read.append(start)
             yield audio[:, start : start + 777]
 
-    cutter = WindowCutter(blocks(), RATE, list(range(len(audio))), window_s, one_pass_s)
+    channels = list(range(len(audio)))
+    cutter = WindowCutter(blocks(), RATE, channels, window_s, one_pass_s, 0, expected_s)
     while not cutter.finished:
         yield cutter.next_windows(), read[-1] / RATE
+
+
+@pytest.mark.parametrize("one_pass_s", [0, 800])
+@pytest.mark.parametrize("expected_s", [20, 700, 9000])
+def test_a_wrong_guess_at_the_length_changes_no_window(expected_s, one_pass_s):
+    audio = talk(700, np.random.default_rng(0))[None]
+    plain, guessed = (cut(audio, 300, one_pass_s, s) for s in (0, expected_s))
+    for ((one,), _), ((other,), _) in zip(plain, guessed, strict=True):
+        assert one.start == other.start and np.array_equal(one.audio, other.audio)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -15,7 +15,7 @@ import numpy as np
 from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio import soundfile
 from vllm.multimodal.media.audio_limits import AudioLimits
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.multimodal.media.audio_stream import AudioWarning, AudioWorkers
 
 from ..options import RecordingOptions
 from ..transcript.result import TranscriptionResult
@@ -65,6 +65,7 @@ class Recording:
         limits: AudioLimits,
         options: RecordingOptions,
         result: TranscriptionResult,
+        workers: AudioWorkers | None = None,
     ) -> None:
         """`result` gets the duration, and the warnings about the file."""
         if not isinstance(file, SamplesFile):
@@ -82,6 +83,7 @@ class Recording:
             track=options.audio_track,
             multichannel=options.multichannel,
             cancelled=self._cancelled,
+            workers=workers,
         )
         self._first_sample = round(min(self._start * self._rate, sys.maxsize))
         self._blocks = self._read_blocks()
@@ -110,6 +112,7 @@ class Recording:
             window_s,
             0 if is_long else one_pass_s,
             self._first_sample,
+            seconds,
         )
 
     @property

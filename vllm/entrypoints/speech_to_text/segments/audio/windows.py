@@ -17,7 +17,8 @@ _PAUSES_S = (0.4, 0.2, 0.08)
 _AS_QUIET = 2.0
 # The least that a cut leaves for the last window.
 _MIN_TAIL_S = 1.0
-_BYTES_PER_SAMPLE = 4
+# Reading stops only at the end of a block, and a file may be a little longer than said.
+_SPARE_S = 5
 
 
 @dataclass(frozen=True)
@@ -107,38 +108,50 @@ class WindowCutter:
         window_s: float,
         one_pass_s: float,
         first_sample: int = 0,
+        expected_s: float = 0,
     ) -> None:
         """A recording of up to `one_pass_s` stays whole. `first_sample` is where the
-        blocks begin in it."""
+        blocks begin in it, and `expected_s` is about how long they last."""
         self.finished = False
         self._blocks = iter(blocks)
         self._rate = sample_rate
         self._channels = channels
         self._window = int(window_s * sample_rate)
         self._longest_uncut = max(self._window, round(one_pass_s * sample_rate))
-        self._buffers = [bytearray() for _ in channels]
+        # A channel's buffer has what was read from its start on, and then free room.
+        self._buffers = [np.empty(0, np.float32) for _ in channels]
         self._starts = [first_sample] * len(channels)
         self._samples_read = first_sample
+        self._expected_end = first_sample + round(expected_s * sample_rate)
 
     def _read_until(self, sample: int) -> None:
+        # NumPy asks for huge pages for a large array, but not for one that grows. With
+        # small ones, filling the memory takes twice as long.
+        wanted = max(0, min(sample, self._expected_end) - self._samples_read)
+        for index, rest in enumerate(self._buffers):
+            room = len(rest) + wanted + _SPARE_S * self._rate
+            self._buffers[index] = np.empty(room, np.float32)
+            self._buffers[index][: len(rest)] = rest
         while self._samples_read < sample:
             if (block := next(self._blocks, None)) is None:
                 return
-            for buffer, samples in zip(self._buffers, block, strict=True):
-                buffer += np.ascontiguousarray(samples).data
+            rows = zip(self._buffers, self._starts, block, strict=True)
+            for buffer, start, samples in rows:
+                first = self._samples_read - start
+                if (stop := first + len(samples)) > len(buffer):
+                    buffer.resize(stop, refcheck=False)
+                buffer[first:stop] = samples
             self._samples_read += block.shape[1]
 
     def _cut(self, index: int, latest: int) -> np.ndarray:
-        buffer = self._buffers[index]
-        if self.finished:
-            self._buffers[index] = bytearray()
-            return np.frombuffer(buffer, np.float32)
-        room = latest - self._starts[index]
-        cut = find_pause(np.frombuffer(buffer, np.float32), self._rate, room)
+        buffer, start = self._buffers[index], self._starts[index]
+        cut = size = self._samples_read - start
+        if not self.finished:
+            cut = find_pause(buffer[:size], self._rate, latest - start)
         # The window keeps the buffer, and only the short rest is copied.
-        self._buffers[index] = buffer[cut * _BYTES_PER_SAMPLE :]
-        del buffer[cut * _BYTES_PER_SAMPLE :]
-        return np.frombuffer(buffer, np.float32)
+        self._buffers[index] = buffer[cut:size].copy()
+        buffer.resize(cut, refcheck=False)
+        return buffer
 
     def next_windows(self) -> list[Window]:
         """A window of each channel, each cut at a pause of its own."""

@@ -15,7 +15,7 @@ from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.exceptions import VLLMClientError
 from vllm.logger import init_logger
-from vllm.multimodal.media.audio_stream import AudioWarning
+from vllm.multimodal.media.audio_stream import AudioWarning, AudioWorkers
 from vllm.v1.engine.exceptions import EngineShutdownError
 
 from ..adapters import make_source
@@ -74,6 +74,7 @@ class Transcriber:
         self.limits = self.source.limits
         self._vllm_config = vllm_config
         self._executor = executor
+        self.workers = AudioWorkers()
         self._word_timer = WordTimer(
             envs.VLLM_TRANSCRIPTION_ALIGNER or "",
             envs.VLLM_TRANSCRIPTION_ALIGNER_DEVICE,
@@ -89,6 +90,7 @@ class Transcriber:
         self._aligner_admission = AudioAdmission(seconds / 2)
 
     def shutdown(self) -> None:
+        self.workers.shutdown()
         self._word_timer.shutdown()
         if self._voice_model:
             self._voice_model.shutdown()
@@ -182,7 +184,7 @@ class Transcriber:
             result.warn(AudioWarning("unused_fields", _UNUSED_PREDICTION))
         plan = await asyncio.to_thread(self.source.plan, options)
         with closing(
-            Recording(file, filename, self.limits, options, result)
+            Recording(file, filename, self.limits, options, result, self.workers)
         ) as recording:
             await run(self._executor, recording.measure)
             channels, tokens = recording.channels, options.max_completion_tokens

@@ -21,6 +21,7 @@ from vllm.entrypoints.serve.engine.protocol import ErrorResponse, UsageInfo
 from vllm.entrypoints.serve.utils.sse_keep_alive import with_sse_keep_alive
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
+from vllm.multimodal.media.audio_stream import DecoderCrashedError
 from vllm.utils.mem_constants import MiB_bytes
 
 from ...transcription.protocol import TranscriptionRequest, TranscriptionResponseVariant
@@ -208,11 +209,14 @@ class SegmentServing(FetchingServing):
 
     async def _measure(self, file: BinaryIO, filename: str | None) -> float | None:
         """The duration, or `None` for a file that would be refused."""
-        loop, measure = asyncio.get_running_loop(), self.transcriber.limits.measure
+        loop, transcriber = asyncio.get_running_loop(), self.transcriber
+        reader = transcriber.limits.open(
+            file, filename=filename, workers=transcriber.workers
+        )
         try:
-            return await loop.run_in_executor(
-                self._preprocess_executor, measure, file, filename
-            )
+            return await loop.run_in_executor(self._preprocess_executor, reader.measure)
+        except DecoderCrashedError:
+            raise  # vLLM's handler would read it in the server's own process.
         except (ValueError, VLLMValidationError):
             return None
 
