@@ -13,14 +13,14 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from .harness import answers
-from .harness.instant import InstantServer, serve_instantly
+from .harness.instant import BUSY, InstantServer, serve_instantly
+from .report import Spread, as_markdown
 
 SPEECH, VOICE_MODEL = "audio/chat-69s-stereo.mp3", "voices/campplus.onnx"
 FOLDER = Path("build/benchmarks/front_end")
@@ -32,13 +32,15 @@ CODECS = {
 }
 SUBTITLES = {"response_format": "srt"}
 WORDS = {"response_format": "diarized_json", "timestamp_granularities[]": "word"}
-# name: the codec, and the request's fields
-CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    **{f"{codec}, subtitles": (codec, SUBTITLES) for codec in CODECS},
-    "AAC, JSON with words": ("AAC", WORDS),
-    "AAC, subtitles, in windows": ("AAC", {**SUBTITLES, "window_seconds": 300}),
+# name: the codec, the request's fields, and the outputs in an engine's step
+CASES: dict[str, tuple[str, dict[str, Any], int]] = {
+    **{f"{codec}, subtitles": (codec, SUBTITLES, BUSY) for codec in CODECS},
+    "AAC, JSON with words": ("AAC", WORDS, BUSY),
+    "AAC, subtitles, one output a step": ("AAC", SUBTITLES, 1),
+    "AAC, subtitles, in windows": ("AAC", {**SUBTITLES, "window_seconds": 300}, BUSY),
 }
-CLIENTS = 4
+# For throughput, so many clients send so many files in all.
+CLIENTS, FILES = 4, 12
 TO_MONO = ("-ac", 1, "-ar", 24_000, "-f", "f32le")
 
 _numbers = count()
@@ -90,46 +92,53 @@ def transcribe(server: InstantServer, path: Path, fields: dict[str, Any]) -> Non
 
 
 def print_costs(server: InstantServer, minutes: int, repeats: int) -> None:
-    print(f"CPU-seconds for {minutes} minutes, and their ratio to `ffmpeg`'s:\n")
-    print("| Request | `ffmpeg` | Reading | The rest |\n| --- | --- | --- | --- |")
-    for name, (codec, fields) in CASES.items():
+    rows = []
+    for name, (codec, fields, step_size) in CASES.items():
+        server.step_size.value = step_size
         path, runs = make_recording(codec, minutes), []
         for _ in range(repeats):
             peer = ffmpeg("-i", path, *TO_MONO, os.devnull)
             before = server.cpu_seconds()
             transcribe(server, path, fields)
             runs.append([peer, *(a - b for a, b in zip(server.cpu_seconds(), before))])
-        peer, *ours = map(min, zip(*runs))
-        cells = " | ".join(f"{own:.2f} ({own / peer:.2f}x)" for own in ours)
-        print(f"| {name} | {peer:.2f} | {cells} |", flush=True)
+        peer, reading, rest, system = map(Spread, zip(*runs))
+        rows.append(
+            {
+                "request": name,
+                "`ffmpeg` s": float(peer),
+                "reading s": float(reading),
+                "reading / `ffmpeg`": reading.over(peer),
+                "the rest s": float(rest),
+                "the rest / `ffmpeg`": rest.over(peer),
+                "system s": float(system),
+            }
+        )
+    print(as_markdown(rows, minutes=minutes), flush=True)
 
 
-def print_throughput(servers: list[InstantServer], minutes: int) -> None:
+def print_throughput(server: InstantServer, minutes: int, repeats: int) -> None:
     path, cores = make_recording("MP3", minutes), sorted(os.sched_getaffinity(0))[:2]
+    server.step_size.value = BUSY // CLIENTS
 
-    def convert(client: int, cores: list[int]) -> None:
-        os.sched_setaffinity(0, cores)  # This thread's, which its child inherits.
-        ffmpeg("-i", path, *TO_MONO, os.devnull)
-
-    def upload(server_count: int, client: int, cores: list[int]) -> None:
-        (server := servers[client % server_count]).pin(cores)
-        transcribe(server, path, SUBTITLES)
-
-    def speed(work: Callable[[int, list[int]], None], cores: list[int]) -> float:
+    def speed(work: Callable[[], object], cores: list[int]) -> float:
+        server.pin(cores)
         start = time.monotonic()
-        with ThreadPoolExecutor(CLIENTS) as pool:
-            list(pool.map(work, range(CLIENTS), [cores] * CLIENTS))
-        return CLIENTS * 60 * minutes / (time.monotonic() - start)
+        # A client's thread is pinned too, and its `ffmpeg` inherits that.
+        with ThreadPoolExecutor(CLIENTS, "", os.sched_setaffinity, (0, cores)) as pool:
+            list(pool.map(lambda _: work(), range(FILES)))
+        return FILES * 60 * minutes / (time.monotonic() - start)
 
-    def print_row(name: str, one: float, two: float) -> None:
-        print(f"| {name} | {one:.0f} | {two:.0f} ({two / one:.2f}x) |", flush=True)
-
-    print(f"\nSeconds of audio a second, for {CLIENTS} MP3s of {minutes} minutes:\n")
-    print("| | One core | Two cores |\n| --- | --- | --- |")
-    print_row("`ffmpeg`", speed(convert, cores[:1]), speed(convert, cores))
-    on_one = speed(partial(upload, 1), cores[:1])
-    print_row("One API server", on_one, speed(partial(upload, 1), cores))
-    print_row("An API server for each core", on_one, speed(partial(upload, 2), cores))
+    rows = []
+    works: dict[str, Callable[[], object]] = {
+        "`ffmpeg`": partial(ffmpeg, "-i", path, *TO_MONO, os.devnull),
+        "The API server": partial(transcribe, server, path, SUBTITLES),
+    }
+    for name, work in works.items():
+        runs = [(speed(work, cores[:1]), speed(work, cores)) for _ in range(repeats)]
+        one, two = map(Spread, zip(*runs))
+        speeds = {"one core": float(one), "two cores": float(two)}
+        rows.append({"audio s/s": name, **speeds, "ratio": two.over(one)})
+    print(as_markdown(rows, files=FILES, minutes=minutes))
 
 
 def main() -> None:
@@ -139,23 +148,17 @@ def main() -> None:
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--minutes", type=int, default=60, help="of audio in each row")
     add("--tokens-per-minute", type=int, default=answers.USUAL)
-    add(
-        "--repeats", type=int, default=1, help="of each cost, of which the least counts"
-    )
+    add("--repeats", type=int, default=4, help="rounds of each row")
     args = parser.parse_args()
 
     segments = answers.make_segments(60 * args.minutes, None, args.tokens_per_minute)
-    with ExitStack() as exit_stack:
-        servers = [
-            exit_stack.enter_context(serve_instantly(segments, shared(VOICE_MODEL)))
-            for _ in range(2 if "throughput" in args.parts else 1)
-        ]
-        for server in servers:  # The first request imports and compiles.
-            transcribe(server, make_recording("MP3", 1), SUBTITLES)
+    with serve_instantly(segments, shared(VOICE_MODEL)) as server:
+        # The first request imports, compiles and starts a worker.
+        transcribe(server, make_recording("MP3", 2), SUBTITLES)
         if "cost" in args.parts:
-            print_costs(servers[0], args.minutes, args.repeats)
+            print_costs(server, args.minutes, args.repeats)
         if "throughput" in args.parts:
-            print_throughput(servers, max(1, args.minutes // CLIENTS))
+            print_throughput(server, max(1, args.minutes // 6), args.repeats)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ def test_the_instant_engine_gives_the_whole_answer_with_its_words(shared):
         files = {"file": (shared / front_end.SPEECH).read_bytes()}
         url = "/v1/audio/transcriptions"
         answer = server.client.post(url, data=front_end.WORDS, files=files).json()
-        reading, rest = server.cpu_seconds()
+        reading, rest, _ = server.cpu_seconds()
     assert [s["text"] for s in answer["segments"]] == [s.text for s in segments]
     assert len(answer["words"]) == sum(len(s.text.split()) for s in segments)
     assert reading > 0 and rest > 0

@@ -2,8 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A real API server whose engine answers at once, so that only the front end counts.
 
-The stand-in takes the place of the engine's process. It gives each request a token a
-step, so the server detokenizes, counts and parses as it does in front of a GPU.
+The stand-in takes the place of the engine's process. It gives each token as an output
+of its own, so the server detokenizes, counts and parses as it does in front of a GPU.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -41,21 +42,32 @@ from vllm.v1.serial_utils import MsgpackEncoder
 
 from . import checkpoints, reference, sized
 
+# The outputs in a step. A GPU that is kept full has more.
+BUSY = 16
 _FRAMES_PER_SECOND = 7.5
 # A forked server needs no imports of its own.
 _PROCESSES = multiprocessing.get_context("fork")
 
 
 class InstantCore:
-    """Writes those of `segments` that end within a request's audio."""
+    """Writes those of `segments` that end within a request's audio.
+
+    A busy engine's step has outputs for many requests, which share the server's work
+    for that step. Here a request has `step_size()` outputs in a step by itself.
+    """
 
     engine_ranks_managed = [0]
     resources = SimpleNamespace(engine_dead=False, stop_requested=False)
 
     def __init__(
-        self, segments: list[Segment], tokenizer: PreTrainedTokenizerBase
+        self,
+        segments: list[Segment],
+        tokenizer: PreTrainedTokenizerBase,
+        step_size: Callable[[], int],
     ) -> None:
+        self._step_size = step_size
         self._segments, self._tokenizer = segments, tokenizer
+        self._end_token = tokenizer.eos_token_id
         self._answers: dict[str, Iterator[int]] = {}
         self._has_work = asyncio.Event()
 
@@ -64,22 +76,22 @@ class InstantCore:
         frames = sum(item.mm_position.length for item in request.mm_features or ())
         heard = [s for s in self._segments if s.end < frames / _FRAMES_PER_SECOND]
         answer = self._tokenizer.encode(write_answer(heard))
-        self._answers[request.request_id] = iter(answer)
+        self._answers[request.request_id] = iter([*answer, self._end_token])
         self._has_work.set()
 
     async def get_output_async(self) -> EngineCoreOutputs:
-        # Requests read each token before the next comes, as between real steps.
+        # Requests read their outputs before the next come, as between real steps.
         await asyncio.sleep(0)
         while not self._answers:
             self._has_work.clear()
             await self._has_work.wait()
         outputs = []
         for id, answer in list(self._answers.items()):
-            outputs.append(output := EngineCoreOutput(id, [next(answer, -1)]))
-            if output.new_token_ids == [-1]:
-                output.new_token_ids = [self._tokenizer.eos_token_id]
-                output.finish_reason = FinishReason.STOP
-                del self._answers[id]
+            for token in islice(answer, self._step_size()):
+                outputs.append(output := EngineCoreOutput(id, [token]))
+                if token == self._end_token:
+                    output.finish_reason = FinishReason.STOP
+                    del self._answers[id]
         return EngineCoreOutputs(outputs=outputs)
 
     async def abort_requests_async(self, request_ids: list[str]) -> None:
@@ -112,6 +124,7 @@ def _save_checkpoint(segments: list[Segment], folder: str) -> PreTrainedTokenize
 class InstantServer:
     folder: str
     pid: int = 0
+    step_size: Any = field(default_factory=lambda: _PROCESSES.RawValue("i", BUSY))
     _reading: Any = field(default_factory=lambda: _PROCESSES.Value("d"))
 
     @property
@@ -119,14 +132,19 @@ class InstantServer:
         transport = httpx.HTTPTransport(uds=f"{self.folder}/socket", verify=False)
         return httpx.Client(transport=transport, base_url="http://x", timeout=None)
 
-    def cpu_seconds(self) -> tuple[float, float]:
-        """What the server has spent so far in `AudioReader`, and on all the rest."""
-        total = sum(psutil.Process(self.pid).cpu_times()[:2])
-        return self._reading.value, total - self._reading.value
+    def cpu_seconds(self) -> tuple[float, float, float]:
+        """What the server has spent so far in `AudioReader` and its workers, and on
+        all the rest. Last is its own process's time in the system's kernel."""
+        server, reading = psutil.Process(self.pid), self._reading.value
+        workers = sum(sum(child.cpu_times()[:2]) for child in server.children())
+        user, system, *_ = server.cpu_times()
+        return reading + workers, user + system - reading, system
 
     def pin(self, cores: list[int]) -> None:
-        for thread in psutil.Process(self.pid).threads():
-            os.sched_setaffinity(thread.id, cores)
+        server = psutil.Process(self.pid)
+        for process in (server, *server.children()):
+            for thread in process.threads():
+                os.sched_setaffinity(thread.id, cores)
 
     def _count(self, read: Callable[..., Any], *args: Any) -> Any:
         start, result = time.thread_time(), read(*args)
@@ -143,7 +161,8 @@ class InstantServer:
                 yield block
 
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        core = InstantCore(segments, _save_checkpoint(segments, self.folder))
+        tokenizer = _save_checkpoint(segments, self.folder)
+        core = InstantCore(segments, tokenizer, lambda: self.step_size.value)
         flags = [f"--model={self.folder}", f"--uds={self.folder}/socket"]
         with (
             patch.object(EngineCoreClient, "make_async_mp_client", return_value=core),
