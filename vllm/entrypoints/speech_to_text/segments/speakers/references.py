@@ -9,14 +9,13 @@ import numpy as np
 
 from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.audio_limits import AudioLimits
+from vllm.multimodal.media.audio_stream.channels import is_silent
 
 from ..audio.windows import Window
 
 _SHORTEST_S, _LONGEST_S = 2, 10
 # Lossy codecs pad a clip, and editors round its length.
 _TOLERANCE_S = 0.15
-# 80 dB below full scale.
-_SILENT_PEAK = 1e-4
 
 
 def _refuse(name: str, reason: str) -> VLLMValidationError:
@@ -45,6 +44,6 @@ def decode_reference(name: str, data: bytes, limits: AudioLimits) -> Window:
     audio = np.concatenate(parts)
     if not np.isfinite(audio).all():
         raise _refuse(name, "has samples that are not finite.")
-    if np.abs(audio).max() < _SILENT_PEAK:
+    if is_silent(audio):
         raise _refuse(name, "is silent.")
     return Window(audio, limits.sample_rate)
