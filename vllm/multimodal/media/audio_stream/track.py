@@ -156,9 +156,10 @@ class Track:
         may_change = self._format in _FORMATS_THAT_MAY_CHANGE
         is_watched = may_change and (is_aac or watch_channels)
         piece, unwatched = None, 0
-        if not watch_channels and self._demuxer.skip_to_end(self._stream):
-            # FFmpeg makes an MP3's timestamps by counting, so they can be used here.
-            self._has_timestamps = True
+        is_at_end = not watch_channels and self._demuxer.skip_to_end(self._stream)
+        # FFmpeg makes an MP3's timestamps by counting, so they tell what was skipped.
+        has_timestamps = self._has_timestamps or is_at_end
+        if is_at_end:
             # The clock takes the skipped packets for a hole that begins here.
             yield Piece(float(self._stream.start_time or 0) * tick, 0.0)
         for run in self._own_runs(listen=False):
@@ -172,7 +173,7 @@ class Track:
                 if is_aac:
                     # FFmpeg times all of its packets by the first rate.
                     scale = first_rate / frame.rate
-            if self._has_timestamps and (pts := run.packets[0].pts) is not None:
+            if has_timestamps and (pts := run.packets[0].pts) is not None:
                 end = pts * tick + self._shift
             seconds = run.ticks * tick * scale
             if piece and frame is None and _goes_on(piece, end):

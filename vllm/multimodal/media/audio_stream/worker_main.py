@@ -4,7 +4,7 @@
 
 Its arguments are the descriptors of a connection and of the tray. On the connection it
 gets a `Reading` and a file, then True for each trayful that is wanted, and last False.
-It answers True with the number of items, which is 0 at the end, or with an error.
+It answers each True with whether the tray has any items, or with an error.
 """
 
 import io
@@ -50,7 +50,7 @@ def _read(reading: Any, file: _SharedFile) -> Generator[object, None, None]:
         yield from reading.run(file)
 
 
-def _fill(items: Iterator[object], descriptor: int) -> Iterator[int | Exception]:
+def _fill(items: Iterator[object], descriptor: int) -> Iterator[bool | Exception]:
     """The answers. What was read before an error is handed over first."""
     failure = None
     while not failure:
@@ -67,7 +67,7 @@ def _fill(items: Iterator[object], descriptor: int) -> Iterator[int | Exception]
             tray.seek(0)
             pickle.dump(batch, tray, pickle.HIGHEST_PROTOCOL)
         if batch or not failure:
-            yield len(batch)
+            yield bool(batch)
     yield failure
 
 

@@ -141,7 +141,7 @@ class _Worker:
             with suppress(OSError):
                 self._connection.send(False)
 
-    def _fill_tray(self, cancelled: threading.Event | None) -> int:
+    def _fill_tray(self, cancelled: threading.Event | None) -> bool:
         with self._talking():
             self._connection.send(True)
             while not self._connection.poll(_CANCEL_WITHIN_S):
