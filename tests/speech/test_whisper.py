@@ -11,11 +11,12 @@ from types import SimpleNamespace
 import httpx
 import jiwer
 import numpy as np
-import psutil
 import pysubs2
 import pytest
 import regex as re
 import soundfile
+
+from ..multimodal.media.audio_files import worker_processes
 
 RATE = 16000
 ROUTE = "/v1/audio/transcriptions"
@@ -156,8 +157,7 @@ def test_a_plain_request_past_the_stock_limit_is_transcribed(whisper_server, sen
 def test_a_file_that_crashes_a_worker_is_not_left_to_vllm(whisper_server, sentences):
     samples = np.concatenate([sentences, np.zeros(35 * RATE, np.float32)])
     answer(whisper_server, samples, max_completion_tokens=1)
-    children = psutil.Process(whisper_server.process.pid).children()
-    workers = [child for child in children if "worker_main" in str(child.cmdline())]
+    workers = worker_processes(whisper_server.process.pid)
     for worker in workers:
         worker.suspend()
     with ThreadPoolExecutor() as pool:

@@ -26,7 +26,7 @@ import webvtt
 from openai.types import audio as types
 from pydantic import TypeAdapter
 
-from ...multimodal.media.audio_files import save
+from ...multimodal.media.audio_files import save, worker_processes
 from . import scripted
 from .audio import RATE, encode, sound, user
 from .scripted import SPEECH
@@ -513,13 +513,9 @@ def test_an_hour_of_wav_is_one_pass_with_no_settings(server, tmp_path):
 
 
 def test_a_large_upload_is_decoded_by_a_worker_that_is_replaced_if_it_dies(server):
-    def workers():
-        children = psutil.Process(server.process.pid).children()
-        return [c for c in children if "worker_main" in " ".join(c.cmdline())]
-
     assert stream(server, file=MINUTE)[-1].text == TEXT
-    assert workers()
-    for worker in workers():
+    assert (workers := worker_processes(server.process.pid))
+    for worker in workers:
         worker.kill()
         while worker.status() != "zombie":
             time.sleep(0.01)

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The kinds of file that recorders, browsers and editors save."""
+"""The kinds of file that recorders, browsers and editors save, and their readers."""
 
 import io
 
 import av
 import numpy as np
+import psutil
 
 from benchmarks.audio_files import save as save
 
@@ -64,3 +65,12 @@ def record(
                 packets.append(packet)
         container.mux(sorted(packets, key=lambda p: p.dts * p.time_base))
     return file.getvalue()
+
+
+def worker_processes(parent=None):
+    """The living audio workers of that process, or of this one."""
+    return [
+        child
+        for child in psutil.Process(parent).children()
+        if child.status() != "zombie" and "worker_main" in " ".join(child.cmdline())
+    ]

@@ -30,7 +30,7 @@ from vllm.multimodal.media.audio_stream import (
     UnreadableAudioError,
 )
 
-from .audio_files import record
+from .audio_files import record, worker_processes
 
 pytestmark = pytest.mark.skip_global_cleanup
 
@@ -52,14 +52,8 @@ def write(format="wav", codec="pcm_s16le", hole=0):
     )
 
 
-def processes(parent=None):
-    return [
-        child
-        for child in psutil.Process(parent).children()
-        if child not in OF_OTHER_TESTS
-        and child.status() != "zombie"
-        and "worker_main" in " ".join(child.cmdline())
-    ]
+def processes():
+    return [worker for worker in worker_processes() if worker not in OF_OTHER_TESTS]
 
 
 @pytest.fixture
@@ -276,7 +270,7 @@ def test_worker_ends_when_its_owner_is_killed(on_disk):
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as owner:
         assert b"read\n" in owner.stdout
-        assert processes(owner.pid)
+        assert worker_processes(owner.pid)
         owner.kill()
         # The worker has the same stderr, which ends only when it has ended too.
         assert b"Traceback" not in owner.communicate(timeout=30)[1]
