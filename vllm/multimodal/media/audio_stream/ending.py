@@ -32,6 +32,8 @@ _MAX_CHUNKS = 100
 class Extent:
     """How far the packets of all streams have reached."""
 
+    data_bytes: int
+    """The file's size, less the zeros at its end."""
     first_byte: int = 0
     last_byte: int = 0
     packets: int = 0
@@ -68,7 +70,7 @@ def is_cut_off(file: FileRange, container: "InputContainer", extent: Extent) -> 
         end, is_last = _last_ogg_page(file, extent)
         return end > file.size or not is_last
     if name == "mpegts":
-        is_padded = file.size - file.size_without_padding() > max(_TS_PACKET_BYTES)
+        is_padded = file.size - extent.data_bytes > max(_TS_PACKET_BYTES)
         return not is_padded and all(file.size % size for size in _TS_PACKET_BYTES)
     if name in ("mpeg", "aac", "ac3", "eac3"):
         return False  # They state no length.
@@ -100,7 +102,7 @@ def unread_bytes(file: FileRange, container: "InputContainer", extent: Extent) -
         position, _ = _last_ogg_page(file, extent)
     else:
         allowed += _TAG_BYTES + _INDEX_BYTES_PER_PACKET * extent.packets
-    unread = file.size_without_padding() - position
+    unread = extent.data_bytes - position
     return unread if unread > allowed else 0
 
 

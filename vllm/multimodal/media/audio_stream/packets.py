@@ -70,8 +70,7 @@ class Demuxer:
         self._file = file
         self._container = container
         self._format = container.format.name
-        self._data_bytes = file.size_without_padding()
-        self.extent = Extent()
+        self.extent = Extent(file.size_without_padding())
         self.cover_art = {
             stream.index
             for stream in container.streams.video
@@ -92,7 +91,7 @@ class Demuxer:
                 last = next(self._container.demux(stream))
                 if last.pos is not None and last.pts is not None:
                     is_near = (end - last.pts) * tick < _NEAR_END_S
-                    has_end = is_near and last.pos < self._data_bytes
+                    has_end = is_near and last.pos < self.extent.data_bytes
             with suppress(av.FFmpegError):
                 self._container.seek(end if has_end else start, stream=stream)
         return has_end
@@ -190,7 +189,7 @@ class Demuxer:
         """FFmpeg would search all of the padding for another packet."""
         file, size = self._file, self._file.size
         kept = silence_bytes + _KEPT_PADDING_BYTES
-        file.size = min(size, self._data_bytes + kept)
+        file.size = min(size, self.extent.data_bytes + kept)
         yield
         file.size = size
         file.check()
